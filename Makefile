@@ -6,7 +6,7 @@ LESSONS ?= 1 2 3 4
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q
 
-.PHONY: help run lab test test-real lint outputs check-python announce
+.PHONY: help run lab test test-real test-transformers4 lint outputs check-python announce
 
 help:
 	@echo "make run        execute lessons 1 to 4 and train a model (SIZE=tiny for a quick try)"
@@ -14,6 +14,7 @@ help:
 	@echo "make lab        open the lessons in JupyterLab"
 	@echo "make test       the tests and every lesson at size tiny, with no network"
 	@echo "make test-real  compare with PyTorch on real Hub models, and try the wheel"
+	@echo "make test-transformers4  exchange all four formats with transformers 4 (Python 3.11)"
 	@echo "make lint       ruff and mypy"
 	@echo "make outputs    run the lessons at size laptop and store their outputs in notebooks/"
 
@@ -24,10 +25,15 @@ lab: $(VENV)/installed
 	COURSE_OUTPUT="$${COURSE_OUTPUT:-$(CURDIR)/outputs}" $(BIN)/python -m jupyterlab
 
 test: $(VENV)/installed
-	HF_HUB_OFFLINE=1 $(PYTEST) --nbval-lax --nbval-current-env notebooks tests --ignore tests/real
+	HF_HUB_OFFLINE=1 $(PYTEST) --nbval-lax --nbval-current-env notebooks tests \
+		-m "not pytorch" --ignore tests/real --ignore tests/transformers4
 
 test-real: $(VENV)/installed-dev
 	$(PYTEST) tests/real
+	$(PYTEST) tests/*.py -m pytorch
+
+test-transformers4: $(VENV)/installed-dev .venv-transformers4/installed
+	TRANSFORMERS4_PYTHON=.venv-transformers4/bin/python $(PYTEST) tests/transformers4
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -36,7 +42,7 @@ lint: $(VENV)/installed-dev
 
 outputs: LESSONS =
 outputs: $(VENV)/installed
-	rm -rf outputs/lessons
+	rm -rf outputs/lessons outputs/laptop/runs outputs/laptop/*/checkpoints
 	COURSE_OUTPUT=outputs $(BIN)/python -m helpers run $(LESSONS) --size laptop
 	cp outputs/lessons/*.ipynb notebooks/
 
@@ -57,4 +63,9 @@ $(VENV)/installed: requirements.txt pyproject.toml $(CONSTRAINTS) | check-python
 
 $(VENV)/installed-dev: requirements-dev.txt $(VENV)/installed
 	$(BIN)/python -m pip install -q -r requirements-dev.txt
+	@touch $@
+
+.venv-transformers4/installed: tests/transformers4/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install -q -r $<
 	@touch $@

@@ -5,6 +5,7 @@ import os
 # Otherwise `transformers` warns that without PyTorch there will be no models. We bring our own.
 os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
 
+from helpers.checkpoints.convert import convert
 from helpers.checkpoints.load import load_model, load_tokenizer, load_weights
 from helpers.checkpoints.save import save_model
 from helpers.course.exercises import attempted
@@ -19,7 +20,7 @@ from helpers.data.readers import read_paragraphs, read_qa
 from helpers.data.rows import ANSWER, END, QUESTION, question_rows, window_rows
 from helpers.data.stratify import split_by_label
 from helpers.data.tables.read import read_labelled
-from helpers.display.diagrams import draw_bert, draw_data_parallel, draw_gpt2
+from helpers.display.diagrams import draw_bert, draw_data_parallel, draw_gpt2, draw_sharding
 from helpers.display.plots import (
     figure,
     plot_attention,
@@ -27,6 +28,7 @@ from helpers.display.plots import (
     plot_blocks,
     plot_confusion,
     plot_history,
+    plot_shards,
     plot_stacks,
 )
 from helpers.display.progress import progress_bar
@@ -46,9 +48,11 @@ from helpers.runtime.chips import TPU_CHIPS
 from helpers.runtime.devices import setup
 from helpers.runtime.folders import sample_path
 from helpers.training.classification import classifier_loss, classify, predict, score_labels
+from helpers.training.evaluation import evaluate
 from helpers.training.language_model import lm_loss, score_texts
-from helpers.training.loop import evaluate, train
+from helpers.training.loop import train
 from helpers.training.optimizer import make_optimizer, make_schedule
+from helpers.training.resuming import Checkpoints
 from helpers.training.steps import (
     TrainState,
     make_eval_step,
@@ -66,6 +70,7 @@ __all__ = [
     "TPU_CHIPS",
     "Bert",
     "BertClassifier",
+    "Checkpoints",
     "CourseError",
     "Paragraph",
     "TrainState",
@@ -76,9 +81,11 @@ __all__ = [
     "cached_tokenizer",
     "classifier_loss",
     "classify",
+    "convert",
     "draw_bert",
     "draw_data_parallel",
     "draw_gpt2",
+    "draw_sharding",
     "dropout",
     "encode_examples",
     "evaluate",
@@ -103,6 +110,7 @@ __all__ = [
     "plot_blocks",
     "plot_confusion",
     "plot_history",
+    "plot_shards",
     "plot_stacks",
     "pmap_step",
     "predict",

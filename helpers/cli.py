@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from helpers.checkpoints.convert import convert
+from helpers.checkpoints.formats import FORMATS
 from helpers.checkpoints.hub import short_name
 from helpers.checkpoints.load import load_model, load_tokenizer
 from helpers.course.environment import describe_environment
@@ -60,6 +62,8 @@ def _train_lm(options: argparse.Namespace) -> None:
         answers_only=options.answers_only,
         seed=options.seed,
         devices=course.devices,
+        save_every=options.save_every,
+        restart=options.restart,
     )
 
 
@@ -80,7 +84,7 @@ def _train_classifier(options: argparse.Namespace) -> None:
         base=options.model,
         size=course.size,
         devices=course.devices,
-        **{name: getattr(options, name) for name in settings},
+        **{name: getattr(options, name) for name in (*settings, "save_every", "restart")},
     )
 
 
@@ -88,6 +92,11 @@ def _generate(options: argparse.Namespace) -> None:
     model, tokenizer = load_model(options.folder), load_tokenizer(options.folder)
     (text,) = generate(model, tokenizer, [options.prompt], max_new_tokens=options.max_new_tokens)
     print(options.prompt + text)
+
+
+def _convert(options: argparse.Namespace) -> None:
+    settings = {x: getattr(options, x) for x in ("format", "max_shard_size", "source_format")}
+    print(f"Saved in {convert(options.source, options.folder, **settings)}")
 
 
 def _whole(least: int) -> Callable[[str], int]:
@@ -114,6 +123,11 @@ def _parser() -> argparse.ArgumentParser:
         sub.set_defaults(command=run)
         return sub.add_argument
 
+    def add_resuming(add: Callable[..., object]) -> None:
+        by_time = "(default: saving gets a twentieth of the time)"
+        add("--save-every", type=_whole(1), metavar="N", help=f"steps between saves {by_time}")
+        add("--restart", action="store_true", help="discard the run in FOLDER/checkpoints")
+
     size_help = "default: COURSE_SIZE, or else laptop on a CPU and full on a TPU or GPU"
     command("env", "Show the versions and the devices.", lambda _: print(describe_environment()))
 
@@ -136,6 +150,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--steps", type=_whole(1), metavar="N", help=f"training steps {by_size}")
     add("--learning-rate", type=rate, metavar="RATE", help=f"at its peak {by_size}")
     add("--seed", type=_whole(0), default=0, metavar="N", help="for order, dropout and new weights")
+    add_resuming(add)
 
     add = command("train-classifier", "Train a BERT on your own labels.", _train_classifier)
     kinds = "CSV, TSV, JSON, JSON Lines, Parquet, .xlsx, a saved data set, or one on the Hub"
@@ -157,9 +172,17 @@ def _parser() -> argparse.ArgumentParser:
     add("--steps", type=_whole(1), metavar="N", help="training steps, in place of --epochs")
     add("--learning-rate", type=rate, metavar="RATE", help="at its peak (default: by model width)")
     add("--seed", type=_whole(0), default=0, metavar="N", help="for the split, order and dropout")
+    add_resuming(add)
 
     add = command("generate", "Continue a prompt with the likeliest tokens.", _generate)
     add("folder", metavar="FOLDER", help="a model's folder, or its name on the Hub")
     add("prompt", metavar="PROMPT")
     add("--max-new-tokens", type=_whole(1), default=40, metavar="N", help="default: 40")
+
+    add = command("convert", "Write a model in another format or shard size.", _convert)
+    add("source", metavar="SOURCE", help="a model's folder, or its name on the Hub")
+    add("folder", metavar="FOLDER", help="where to write it, which may be the same folder")
+    add("--format", choices=FORMATS, default="safetensors", help="default: safetensors")
+    add("--max-shard-size", default="5GB", metavar="SIZE", help="such as 100MB (default: 5GB)")
+    add("--from", dest="source_format", choices=FORMATS, help="to read, if SOURCE has several")
     return parser

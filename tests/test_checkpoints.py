@@ -1,18 +1,12 @@
 import json
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 from safetensors.numpy import load_file, save_file
 
 from helpers import CourseError, load_model, load_tokenizer, save_model
-from helpers.checkpoints import save
-
-
-def assert_same_weights(a, b):
-    jax.tree.map(np.testing.assert_array_equal, nnx.state(a), nnx.state(b))
+from tests.support import assert_same_weights, configure
 
 
 def tensors_in(folder):
@@ -23,11 +17,6 @@ def rewrite(folder, tensors):
     for file in folder.glob("model*"):
         file.unlink()
     save_file(tensors, folder / "model.safetensors")
-
-
-def configure(folder, **changes):
-    path = folder / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text("utf-8")) | changes), "utf-8")
 
 
 @pytest.mark.parametrize("max_shard_size", ["5GB", "60KB"])
@@ -68,14 +57,6 @@ def test_tied_tensors_that_differ_are_refused(checkpoint):
     rewrite(checkpoint, tensors_in(checkpoint) | {"lm_head.weight": np.ones((211, 32))})
     with pytest.raises(CourseError, match="tie_word_embeddings"):
         load_model(checkpoint)
-
-
-def test_a_cut_off_or_missing_shard_is_named(checkpoint):
-    shard = checkpoint / "model-00002-of-00003.safetensors"
-    for damage in (lambda: shard.write_bytes(shard.read_bytes()[:-9]), shard.unlink):
-        damage()
-        with pytest.raises(CourseError, match=shard.name):
-            load_model(checkpoint)
 
 
 @pytest.mark.parametrize(
@@ -122,31 +103,6 @@ def test_folders_that_lack_something(checkpoint, tmp_path):
     (checkpoint / "model.safetensors.index.json").unlink()
     with pytest.raises(CourseError, match=r"has no model\.safetensors"):
         load_model(checkpoint)
-
-
-def test_saving_again_leaves_only_the_new_weights_and_the_users_files(
-    model, fixture_model, tmp_path
-):
-    (tmp_path / "README.md").write_text("mine", "utf-8")
-    save_model(model, tmp_path)
-    save_model(fixture_model, tmp_path, max_shard_size="60KB")
-    assert_same_weights(load_model(tmp_path), fixture_model)
-    save_model(model, tmp_path)
-    assert [file.name for file in tmp_path.glob("model*.*s*")] == ["model.safetensors"]
-    assert (tmp_path / "README.md").read_text("utf-8") == "mine"
-    assert "A GPT-2" in (tmp_path / "MODEL_CARD.md").read_text("utf-8")
-
-
-def test_a_save_that_fails_leaves_the_earlier_model(model, fixture_model, checkpoint, monkeypatch):
-    def disk_full(*args):
-        raise OSError(28, "No space left on device")
-
-    before = sorted(checkpoint.iterdir())
-    monkeypatch.setattr(save.card, "write_card", disk_full)
-    with pytest.raises(CourseError, match="No space left"):
-        save_model(model, checkpoint)
-    assert sorted(checkpoint.iterdir()) == before
-    assert_same_weights(load_model(checkpoint), fixture_model)
 
 
 def test_saves_that_are_refused(model, fixture_model, tokenizer, tmp_path):

@@ -3,7 +3,12 @@
 import re
 
 TRANSPOSED = True
-TIED: dict[str, str] = {}
+TIED = {  # one tensor each, in the head for masked words, if the config ties them
+    "cls.predictions.decoder.weight": "embeddings.word_embeddings.weight",
+    "cls.predictions.decoder.bias": "cls.predictions.bias",
+}
+PREFIX = "bert."  # which these layers have in a model with a head
+BODY = ("embeddings.", "encoder.", "pooler.")
 OUTSIDE_LAYERS = {
     "tokens": "embeddings.word_embeddings",
     "positions": "embeddings.position_embeddings",
@@ -34,5 +39,4 @@ def standard_name(name: str) -> str | None:
     """One spelling for all of a tensor's names, or None for the ids that older files keep."""
     if re.search(r"embeddings\.(position|token_type)_ids$", name):
         return None
-    name = name.replace("LayerNorm.gamma", "LayerNorm.weight")
-    return name.replace("LayerNorm.beta", "LayerNorm.bias").removeprefix("bert.")
+    return name.removeprefix(PREFIX)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from helpers.errors import first_few
+from helpers.errors import first_few, notice
 from helpers.models.bert import Bert, BertClassifier
 from helpers.models.gpt2 import GPT2
 
@@ -71,8 +71,16 @@ def write_card(folder: Path, model: object, facts: Mapping[str, object]) -> None
     (folder / "README.md").write_text(text, "utf-8")
 
 
-def is_ours(card: Path) -> bool:
-    return SIGNATURE.encode() in card.read_bytes()
+def place(card: Path, folder: Path) -> None:
+    """Name a new card so that it will replace no text of the user's in `folder`."""
+    for name in ("README.md", "MODEL_CARD.md"):
+        there = (folder / name).read_bytes() if (folder / name).exists() else None
+        if there in (None, card.read_bytes()) or SIGNATURE.encode() in (there or b""):
+            if card.rename(card.with_name(name)) != card:
+                notice(f"{folder / card.name} is yours, so the model card is in {name}.")
+            return
+    card.unlink()
+    notice(f"README.md and MODEL_CARD.md in {folder} are yours, so no model card was written.")
 
 
 def _plain(value: object) -> str:

@@ -4,6 +4,8 @@ import re
 
 TRANSPOSED = False
 TIED = {"lm_head.weight": "transformer.wte.weight"}  # one tensor, if the config ties them
+PREFIX = "transformer."  # which these layers have in a model with a head
+BODY = ("h.", "wte.", "wpe.", "ln_f.")
 
 
 def layer_name(path: tuple[str, ...]) -> str:
@@ -15,4 +17,4 @@ def standard_name(name: str) -> str | None:
     """One spelling for all of a tensor's names, or None for the masks that older files keep."""
     if re.search(r"\.attn\.(masked_)?bias$", name):
         return None
-    return f"transformer.{name}" if name.startswith(("h.", "wte.", "wpe.", "ln_f.")) else name
+    return PREFIX + name if name.startswith(BODY) else name

@@ -9,12 +9,12 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import GatedRepoError, HFValidationError
 from tqdm.asyncio import tqdm
 
+from helpers.checkpoints.replacing import recover
 from helpers.data.files import json_records, read_text
 from helpers.errors import CourseError
 from helpers.runtime.folders import PathLike
 
 CONFIG_FILES = ["config.json"]
-WEIGHT_FILES = ["model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors"]
 VOCABULARY_FILES = ["tokenizer.json", "vocab.json", "vocab.txt"]
 TOKENIZER_FILES = [
     *VOCABULARY_FILES,
@@ -42,6 +42,7 @@ def find_folder(name_or_folder: PathLike, files: list[str]) -> Path:
     """The folder itself, or the Hub cache's folder after downloading these `files` into it."""
     path, name = Path(name_or_folder).expanduser(), os.fspath(name_or_folder)
     if path.is_dir():
+        recover(path)
         return path
     if path.is_file():
         raise CourseError(f"{path} is a file. Give the model's folder, which holds config.json.")

@@ -11,12 +11,12 @@ from helpers.checkpoints.hub import (
     CONFIG_FILES,
     TOKENIZER_FILES,
     VOCABULARY_FILES,
-    WEIGHT_FILES,
     find_folder,
     read_json_object,
 )
-from helpers.checkpoints.safetensors_files import tensor_names
-from helpers.checkpoints.weights import Report, fill
+from helpers.checkpoints.matching import check_sizes
+from helpers.checkpoints.reading import Report, open_weights
+from helpers.checkpoints.weights import fill
 from helpers.errors import CourseError, notice
 from helpers.models.bert import Bert, BertClassifier
 from helpers.models.config import FrozenConfig
@@ -29,6 +29,7 @@ MODEL_TYPES: dict[str, Any] = {  # the config's class, its check, and a model to
     "gpt2": (GPT2Config, check_gpt2_options, "distilbert/distilgpt2"),
     "bert": (BertConfig, check_bert_options, "google-bert/bert-base-cased"),
 }
+MAX_LABELS = 100_000
 
 
 def load_config(name_or_folder: PathLike, wanted: str | None = None, **changes: Any) -> Any:
@@ -47,6 +48,8 @@ def load_config(name_or_folder: PathLike, wanted: str | None = None, **changes: 
     # `transformers` reads some options that its config classes do not list.
     options |= {name: changes.pop(name) for name in BERT_REFUSED.keys() & changes.keys()}
     try:
+        if options.get("num_labels", 0) > MAX_LABELS:  # `transformers` would make a name for each
+            raise CourseError(f"num_labels = {options['num_labels']:,} cannot be right.")
         config = FrozenConfig(config_class.from_dict(options)).replace(**changes)
         check_options(FrozenConfig(config))
     except Exception as error:  # `transformers` has error classes of its own for wrong types
@@ -72,12 +75,13 @@ def load_model(
     if labels is not None:
         changes |= _label_options(labels)
     config = load_config(name_or_folder, None if labels is None else "bert", **changes)
-    folder = find_folder(name_or_folder, CONFIG_FILES + WEIGHT_FILES)
+    weights = open_weights(name_or_folder, report)
+    check_sizes(config, weights)
 
     kind: Any = GPT2
     new = [] if labels is None else ["classifier"]
     if config.model_type == "bert":
-        stored = set(map(bert_names.standard_name, tensor_names(folder)))
+        stored = set(map(bert_names.standard_name, weights.tensors))
         # Heads for other tasks are called "classifier" too, so the config has the first word.
         named = config.architectures and "BertForSequenceClassification" in config.architectures
         has_head = named or (not config.architectures and "classifier.weight" in stored)
@@ -87,13 +91,13 @@ def load_model(
 
     # Shapes only: random weights would cost time, and could hide a missing tensor.
     model = nnx.eval_shape(lambda: kind(config, rngs=nnx.Rngs(0)))
-    fill(model, folder, str(name_or_folder), report, new, seed)
+    fill(model, weights, str(name_or_folder), report, new, seed)
     return model
 
 
 def load_weights(module: Model, folder: PathLike) -> Model:
     """Put the weights that `save_model` wrote into any NNX module, and return that module."""
-    fill(module, find_folder(folder, WEIGHT_FILES), str(folder), notice)
+    fill(module, open_weights(folder, notice), str(folder), notice)
     return module
 
 

@@ -1,12 +1,14 @@
 """Between a module's variables and named tensors, laid out as PyTorch would lay them out."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from flax import nnx
 
 from helpers.checkpoints import bert_names, gpt2_names
+from helpers.checkpoints.formats.header import Header
+from helpers.checkpoints.spellings import to_pytorch
 from helpers.errors import CourseError
 from helpers.models.bert import Bert, BertClassifier
 from helpers.models.gpt2 import GPT2
@@ -17,7 +19,6 @@ ARCHITECTURES: dict[type, tuple[str, Any]] = {
     Bert: ("BertModel", bert_names),
     BertClassifier: ("BertForSequenceClassification", bert_names),
 }
-WEIGHTS = {nnx.Linear: "kernel", nnx.Embed: "embedding", nnx.LayerNorm: "scale"}  # all "weight"
 
 
 class Slot(NamedTuple):
@@ -28,37 +29,48 @@ class Slot(NamedTuple):
     transposed: bool  # in the file
 
     @property
-    def stored_shape(self) -> tuple[int, ...]:
-        return self.variable.shape[::-1] if self.transposed else self.variable.shape
+    def header(self) -> Header:
+        value = _value(self.variable)
+        return Header(value.shape[:: -1 if self.transposed else 1], np.dtype(value.dtype))
+
+    def tensor(self) -> np.ndarray:
+        value = np.asarray(_value(self.variable))
+        return value.T if self.transposed else value
+
+    def holding(self, value: Any) -> Any:
+        """The variable with another value. The module does not change."""
+        return jax.tree.map(lambda _: value, self.variable)
 
 
 def find_slots(module: nnx.Module) -> dict[str, Slot]:
     """Each tensor's name, and its slot. Our models keep their Hub names inside any module."""
-    slots = {}
+    ours = [(path, part) for path, part in nnx.iter_graph(module) if isinstance(part, GPT2 | Bert)]
+    found = []
     for path, variable in nnx.to_flat_state(nnx.state(module, nnx.Not(nnx.RngState))):
-        owners, words = [module], tuple(map(str, path))
-        for key in path[:-1]:
-            owner: Any = owners[-1]
-            by_key = isinstance(key, int) or isinstance(owner, Mapping)
-            owners.append(owner[key] if by_key else getattr(owner, str(key)))
-        layer, transposed = words[:-1], True
-        for depth, owner in enumerate(owners[:-1]):
-            if isinstance(owner, GPT2 | Bert):
-                table = gpt2_names if isinstance(owner, GPT2) else bert_names
-                layer = (*words[:depth], table.layer_name(words[depth:-1]))
-                transposed = table.TRANSPOSED
-        is_weight = WEIGHTS.get(type(owners[-1])) == words[-1]
-        name = ".".join([*layer, "weight" if is_weight else words[-1]])
+        words, may_transpose = tuple(map(str, path)), True
+        if len(jax.tree.leaves(variable)) != 1:
+            raise CourseError(f"The variable {'.'.join(words)} has to hold exactly one array.")
+        for start, part in ours:
+            if path[: len(start)] == start and len(path) > len(start) + 1:
+                table = gpt2_names if isinstance(part, GPT2) else bert_names
+                layer = table.layer_name(words[len(start) : -1])
+                words, may_transpose = (*words[: len(start)], layer, words[-1]), table.TRANSPOSED
+        found.append((".".join(words), Slot(path, variable, may_transpose)))
+
+    spellings, slots = to_pytorch({name: _value(s.variable).shape for name, s in found}), {}
+    for own_name, slot in found:
+        name, _, transposed = spellings[own_name]
         if name in slots:
             raise CourseError(f"Two of the model's variables would be called {name}. Rename one.")
-        slots[name] = Slot(path, variable, transposed and is_weight and words[-1] == "kernel")
+        slots[name] = slot._replace(transposed=slot.transposed and transposed)
     return slots
 
 
 def named_tensors(module: nnx.Module) -> dict[str, np.ndarray]:
-    """A module's weights as they go into a file."""
-    tensors = {}
-    for name, slot in find_slots(module).items():
-        tensor = np.asarray(slot.variable[...])
-        tensors[name] = tensor.T if slot.transposed else tensor
-    return tensors
+    """A module's weights, with the names and the layout that they have in a file."""
+    return {name: slot.tensor() for name, slot in find_slots(module).items()}
+
+
+def _value(variable: Any) -> Any:
+    (value,) = jax.tree.leaves(variable)
+    return value if hasattr(value, "shape") else np.asarray(value)

@@ -1,23 +1,26 @@
 """Saving a folder that `transformers` loads."""
 
-import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import numpy as np
 from flax import nnx
 from transformers import GenerationConfig, PreTrainedTokenizerFast
 
-from helpers.checkpoints import card
-from helpers.checkpoints.hub import CONFIG_FILES, TOKENIZER_FILES, WEIGHT_FILES, read_json_object
-from helpers.checkpoints.names import ARCHITECTURES, named_tensors
-from helpers.checkpoints.safetensors_files import write_tensors
-from helpers.errors import CourseError, notice
+from helpers.checkpoints import bert_names, card
+from helpers.checkpoints.hub import CONFIG_FILES, TOKENIZER_FILES, read_json_object
+from helpers.checkpoints.names import ARCHITECTURES, find_slots
+from helpers.checkpoints.replacing import cannot_write, replacing
+from helpers.checkpoints.writing import check_request, write_weights
+from helpers.errors import CourseError
 from helpers.models.bert import Bert
 from helpers.models.config import FrozenConfig
 from helpers.models.gpt2 import GPT2
 from helpers.models.vocabulary import check_fit
 from helpers.runtime.folders import PathLike
+
+SETTINGS_FILES = [*CONFIG_FILES, "generation_config.json"]
 
 
 def save_model(
@@ -31,45 +34,49 @@ def save_model(
 ) -> Path:
     """Write any NNX module's weights into `folder`, with its configs, tokenizer and model card.
 
-    `facts`, such as the data and the scores, go into the card. An earlier model in the folder
-    is replaced once the new one is complete; other files are left alone.
+    `format` is "safetensors", "pytorch", "flax" or "tf". `facts`, such as the data and the scores,
+    go into the card. An earlier model in the folder is replaced once the new one is complete;
+    other files are left alone.
     """
-    if format != "safetensors":
-        raise CourseError(f"The format {format!r} cannot be written. Use 'safetensors'.")
+    shard_bytes, folder = check_request(format, max_shard_size), check_destination(folder)
     # A module of the reader's own is saved with the config of the model of ours that it holds.
     inner = [part for _, part in nnx.iter_graph(model) if isinstance(part, GPT2 | Bert)]
     if tokenizer is not None and len(inner) == 1:
         check_fit(inner[0], tokenizer)
-    folder, tensors = check_destination(folder), named_tensors(model)
-    size = f"{sum(tensor.size for tensor in tensors.values()):,} parameters"
+    if not (slots := find_slots(model)):
+        raise CourseError(f"This {type(model).__name__} has no weights to save.")
+    if format == "tf" and isinstance(model, Bert):  # TensorFlow has the prefix even without a head
+        slots = {bert_names.PREFIX + name: slot for name, slot in slots.items()}
+    headers = {name: slot.header for name, slot in slots.items()}
+    # GPT-2's lm_head is a table here, and a linear layer in `transformers`.
+    tables = {x for x, slot in slots.items() if slot.path[-1] == "embedding"} - {"lm_head.weight"}
+    size = f"{sum(header.size for header in headers.values()):,} parameters"
     if len(inner) == 1:
         config = inner[0].config
         size += f": {config.num_hidden_layers} layers of width {config.hidden_size}"
         size += f", {config.vocab_size:,} tokens"
 
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".saving-", dir=folder) as name:
-            draft = Path(name)
-            write_tensors(tensors, draft, max_shard_size)
-            facts = facts or {"Data and scores": "not recorded"}
-            card.write_card(draft, model, {"Size": size, **facts})
-            for file in draft.iterdir():  # safetensors makes files that only their owner can read
-                shutil.copymode(draft / "README.md", file)
-            if len(inner) == 1:
-                _write_configs(model, inner[0].config, draft)
-            if tokenizer is not None:
-                save_tokenizer(tokenizer, draft)
-            replaced = [*WEIGHT_FILES, *CONFIG_FILES, "generation_config.json"]
-            _move_in(draft, folder, replaced + (TOKENIZER_FILES if tokenizer else []))
-    except OSError as error:
-        raise _cannot_write(folder, error) from None
+    def fetch(names: list[str]) -> Iterator[tuple[str, np.ndarray]]:
+        return ((name, slots[name].tensor()) for name in names)
+
+    with replacing(folder, SETTINGS_FILES + (TOKENIZER_FILES if tokenizer else [])) as draft:
+        write_weights(headers, fetch, draft, format, shard_bytes, tables)
+        facts = facts or {"Data and scores": "not recorded"}
+        card.write_card(draft, model, {"Size": size, **facts})
+        card.place(draft / "README.md", folder)
+        if len(inner) == 1:
+            _write_configs(model, inner[0].config, draft)
+        if tokenizer is not None:
+            save_tokenizer(tokenizer, draft)
     return folder
 
 
 def save_tokenizer(tokenizer: PreTrainedTokenizerFast, folder: PathLike) -> None:
     """Write a tokenizer so that `AutoTokenizer` gives back exactly the same one."""
-    tokenizer.save_pretrained(Path(folder))
+    try:
+        tokenizer.save_pretrained(Path(folder))
+    except Exception as error:  # `tokenizers` reports a full disk as a plain Exception
+        raise OSError(None, getattr(error, "strerror", None) or str(error)) from error
     # `transformers` 5 writes a class name that version 4 does not know.
     path = Path(folder) / "tokenizer_config.json"
     text = path.read_text("utf-8").replace('"TokenizersBackend"', '"PreTrainedTokenizerFast"')
@@ -88,7 +95,7 @@ def check_destination(folder: PathLike) -> Path:
             raise CourseError(f"{nearest} is a file. Give a folder to save the model in.")
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
-        raise _cannot_write(folder, error) from None
+        raise cannot_write(folder, error) from None
     return folder
 
 
@@ -99,17 +106,3 @@ def _write_configs(model: nnx.Module, config: FrozenConfig, folder: Path) -> Non
     if isinstance(model, GPT2):
         ids = {f"{x}_token_id": getattr(config, f"{x}_token_id") for x in ("bos", "eos", "pad")}
         GenerationConfig(**ids, use_cache=config.use_cache).save_pretrained(folder)
-
-
-def _move_in(draft: Path, folder: Path, replaced: list[str]) -> None:
-    if (folder / "README.md").exists() and not card.is_ours(folder / "README.md"):
-        (draft / "README.md").rename(draft / "MODEL_CARD.md")
-        notice(f"{folder / 'README.md'} is yours, so the model card is in MODEL_CARD.md.")
-    new = {file.replace(folder / file.name) for file in sorted(draft.iterdir())}
-    # `transformers` would silently prefer an old whole file to new shards.
-    for stale in {file for pattern in replaced for file in folder.glob(pattern)} - new:
-        stale.unlink()
-
-
-def _cannot_write(folder: Path, error: OSError) -> CourseError:
-    return CourseError(f"Cannot write to {folder}: {error.strerror}. Choose another folder.")

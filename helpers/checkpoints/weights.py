@@ -1,63 +1,50 @@
-"""Filling a module from a folder's tensors, with every mismatch reported at once."""
+"""Filling a module from a folder's tensors."""
 
-from collections.abc import Callable, Collection
-from pathlib import Path
+from collections.abc import Collection
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from helpers.checkpoints.matching import by_standard_name, check_tensors
 from helpers.checkpoints.names import ARCHITECTURES, find_slots
-from helpers.checkpoints.safetensors_files import read_tensors
-from helpers.errors import CourseError, first_few
-
-Report = Callable[[str], None]
+from helpers.checkpoints.reading import Report, Weights
+from helpers.errors import first_few
 
 
 def fill(
-    module: Any, folder: Path, source: str, report: Report, new: Collection[str] = (), seed: int = 0
+    module: Any,
+    weights: Weights,
+    source: str,
+    report: Report,
+    new: Collection[str] = (),
+    seed: int = 0,
 ) -> None:
-    """Read `module`'s weights from `folder`, except for the linear layers named in `new`."""
+    """Read `module`'s weights, except for the linear layers named in `new`."""
     table = ARCHITECTURES[type(module)][1] if type(module) in ARCHITECTURES else None
     standard = table.standard_name if table else str
     slots = {standard(name): slot for name, slot in find_slots(module).items()}
     fresh = sorted(name for name in slots if name.rpartition(".")[0] in new)
+    names = by_standard_name(weights, table, bool(table and module.config.tie_word_embeddings))
+    check_tensors({x: slot.header for x, slot in slots.items() if x not in fresh}, weights, names)
 
-    tensors: dict[str, Any] = {}
-    misfits, unused = {}, []
-    for stored_name, tensor in read_tensors(folder):
-        name = standard(stored_name)
-        if table and name in table.TIED and module.config.tie_word_embeddings:
-            name = table.TIED[name]  # a file may hold either of the pair, or both
-        if name not in slots or name in fresh:
-            unused += [stored_name] if name else []
-        elif tensor.shape != slots[name].stored_shape:
-            misfits[name] = f"is {list(tensor.shape)}, not {list(slots[name].stored_shape)}"
-        else:
-            slot = slots[name]
-            value = jnp.asarray(tensor.T if slot.transposed else tensor, slot.variable.dtype)
-            if name in tensors and not np.array_equal(tensors[name], value):
-                raise CourseError(
-                    f"{source} holds two different tensors for {name}. If one is lm_head.weight, "
-                    "set tie_word_embeddings to false."
-                )
-            tensors[name] = value
-
-    absent = [name for name in slots if name not in tensors and name not in fresh]
-    if absent:
-        problems = [f"{name} {misfits.get(name, 'is missing')}" for name in absent]
-        raise CourseError(
-            f"The weights in {source} do not match the model: {first_few(problems, '; ')}. "
-            "Check that they belong to this config or class."
-        )
+    places = {names[name]: slot for name, slot in slots.items() if name not in fresh}
+    filled = {}
+    for name, tensor in weights.read(places):
+        slot = places[name]
+        value = np.asarray(tensor.T if slot.transposed else tensor, slot.header.dtype)
+        # Waiting for each copy keeps the tensors from piling up on their way to the device.
+        filled[slot.path] = slot.holding(jax.device_put(value).block_until_ready())
     for name in fresh:
         spread = 0 if name.endswith("bias") else module.config.initializer_range
         random = np.random.default_rng([seed, *name.encode()])
-        tensors[name] = jnp.asarray(random.normal(0, spread, slots[name].variable.shape), "float32")
+        value = random.normal(0, spread, slots[name].variable.shape)
+        filled[slots[name].path] = slots[name].holding(jnp.asarray(value, "float32"))
+
     if fresh:
         report(f"These tensors are new, and have to be trained: {first_few(fresh)}.")
-    if unused:
-        report(f"{source} has tensors that this model does not use: {first_few(sorted(unused))}.")
-    filled = {slot.path: slot.variable.replace(tensors[name]) for name, slot in slots.items()}
+    if unused := sorted(set(names.values()) - places.keys()):
+        report(f"{source} has tensors that this model does not use: {first_few(unused)}.")
     nnx.update(module, nnx.from_flat_state(filled))

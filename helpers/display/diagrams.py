@@ -76,6 +76,29 @@ def draw_bert(config: Any) -> None:
     axes.text(6.7, 3.1, f"hidden states: {width} numbers each", va="center")
 
 
+def draw_sharding() -> None:
+    """The same three tensors, sharded into files and sharded across devices."""
+    axes = _canvas("Two things that are both called sharding", 3.3)
+    tensors = {"A": GREEN, "B": BLUE, "C": ORANGE}
+    axes.text(2.3, 3.0, "Into files: each tensor stays whole", ha="center")
+    axes.text(7.7, 3.0, "Across devices: each tensor is cut", ha="center")
+    for number, (x, names) in enumerate([(1.2, "A"), (3.4, "BC")], 1):
+        _box(axes, (x, 1.75), (2.0, 2.0), "", "#f6f6f6")
+        axes.text(x, 2.5, f"file {number}", ha="center", style="italic")
+        for name in names:
+            y, height = {"A": (1.6, 1.3), "B": (1.95, 0.6), "C": (1.25, 0.6)}[name]
+            _box(axes, (x, y), (1.7, height), name, tensors[name])
+        _arrow(axes, (x, 0.5), (x, 0.75))
+    _box(axes, (2.3, 0.28), (4.2, 0.44), "index: A is in file 1, B and C in file 2", GREY)
+    for number, (x, half) in enumerate([(6.6, "left"), (8.8, "right")]):
+        _box(axes, (x, 1.4), (2.0, 2.7), "", "#f6f6f6")
+        axes.text(x, 2.5, f"device {number}", ha="center", style="italic")
+        for (name, colour), y, height in zip(
+            tensors.items(), (1.85, 1, 0.45), (1, 0.45, 0.45), strict=True
+        ):
+            _box(axes, (x, y), (1.4, height), f"{half} half of {name}", colour)
+
+
 def _canvas(title: str, height: float) -> Axes:
     axes = figure(title, width=9.5, height=0.8 * height + 0.3)
     axes.set(xlim=(0, 10), ylim=(0, height))

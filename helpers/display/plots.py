@@ -1,5 +1,6 @@
 """The course's plots. Each draws on axes from `figure`, and a notebook shows the result."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
 from helpers.training.classification import LabelScores
-from helpers.training.loop import History
+from helpers.training.history import History
 
 # Okabe and Ito's colours, which people with colour blindness can tell apart.
 BLUE, ORANGE, GREEN, RED, GREY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#b8b8b8"
@@ -85,6 +86,29 @@ def plot_blocks(axes: Axes, kinds: Any, names: Sequence[str], unit: str) -> None
     axes.set(xlabel=unit, ylabel="block", yticks=[], ylim=(len(kinds), 0))
     legend = [Patch(color=colour, label=name) for colour, name in zip(colours, names, strict=True)]
     axes.legend(handles=legend, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def plot_shards(axes: Axes, shards: Sequence[Mapping[str, int]], limit: float) -> None:
+    """A bar for each file, cut into its tensors. `shards` and `limit` are in bytes."""
+    kinds = {"attention": (r"att(n|ention)\.", BLUE), "MLP": (r"mlp\.", ORANGE)}
+    kinds |= {"embeddings": (r"w[tp]e\.|embeddings", GREEN), "other": ("", GREY)}
+    longest, seen = max(sum(shard.values()) for shard in shards), {}
+    for row, shard in enumerate(shards, 1):
+        left = 0.0
+        for name, size in shard.items():
+            kind, colour = next((k, c) for k, (x, c) in kinds.items() if re.search(x, name))
+            bar = axes.barh(row, size / 1e6, 0.7, left, color=colour, edgecolor="white", lw=0.7)
+            if size > longest / 25:  # there is room for the layer's number, or else the name
+                number = re.search(r"\.(\d+)\.", name)
+                label = number[1] if number else name if size > longest / 4 else ""
+                axes.bar_label(bar, [label], label_type="center", color="white", fontweight="bold")
+            if size > longest / 200:
+                seen[kind] = Patch(color=colour, label=kind)
+            left += size / 1e6
+    line = axes.axvline(limit / 1e6, color=RED, linestyle="--", label="max_shard_size")
+    axes.set(xlabel="MB", ylabel="shard", yticks=range(1, len(shards) + 1))
+    axes.invert_yaxis()
+    axes.legend(handles=[*seen.values(), line], frameon=False, loc="lower right")
 
 
 def plot_history(history: History, max_grad_norm: float = 1.0, per: str = "token") -> None:

@@ -2,27 +2,36 @@
 
 import sys
 from collections.abc import Callable
+from typing import Any
 
 from tqdm import tqdm  # plain text: a widget would make GitHub refuse to show the notebook
 
-from helpers.training.loop import History
+from helpers.training.history import History
 
 LAYOUT = "step {n}/{total} |{bar:20}| {elapsed}<{remaining}{postfix}"
 
 
 def progress_bar() -> Callable[[History], None]:
     """Something to pass to `train` as `on_step`."""
-    bar = None
+    return _ProgressBar()
 
-    def on_step(history: History) -> None:
-        nonlocal bar
-        if bar is None or history.step == 1:
+
+class _ProgressBar:
+    bar: Any = None
+
+    def __call__(self, history: History) -> None:
+        if self.bar is None or history.step == 1:
             # It starts after the first step, so that compiling does not distort the forecast.
-            bar = tqdm(total=history.steps, initial=1, file=sys.stdout, bar_format=LAYOUT)
+            self.bar = tqdm(
+                total=history.steps, initial=history.step, file=sys.stdout, bar_format=LAYOUT
+            )
         if history.step in history.loss:
-            bar.set_postfix_str(f"loss {history.loss[history.step]:.2f}", refresh=False)
-        bar.update(history.step - bar.n)
+            self.bar.set_postfix_str(f"loss {history.loss[history.step]:.2f}", refresh=False)
+        self.bar.update(history.step - self.bar.n)
         if history.step == history.steps:
-            bar.close()
+            self.close()
 
-    return on_step
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
+        self.bar = None

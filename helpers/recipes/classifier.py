@@ -16,12 +16,15 @@ from helpers.display.tables import confusion_text
 from helpers.errors import CourseError, first_few, notice
 from helpers.models.vocabulary import check_fit
 from helpers.recipes.bert_starts import base_bert
+from helpers.recipes.runs import checkpoints_in, end_if_interrupted
 from helpers.runtime.devices import Devices, setup
 from helpers.runtime.folders import PathLike
 from helpers.runtime.sizes import Size
 from helpers.training.classification import LabelScores, classifier_loss, predict, score_labels
+from helpers.training.fingerprint import digest
 from helpers.training.loop import train
 from helpers.training.optimizer import make_optimizer
+from helpers.training.resuming import Restart
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -45,11 +48,13 @@ def train_classifier(
     learning_rate: float | None = None,
     seed: int = 0,
     devices: Devices | None = None,
+    save_every: int | None = None,
+    restart: Restart = False,
 ) -> LabelScores:
     """Train on what `read_labelled` gave, score, and save in `out`. Checks come before training.
 
     `source`, a path or a few words, names the data in the model card.
-    docs/classification.md has the defaults.
+    `save_every` and `restart` go to `Checkpoints`. docs/classification.md has the defaults.
     """
     check_destination(out)
     size, devices = size or setup().size, devices or setup().devices
@@ -96,7 +101,13 @@ def train_classifier(
     batches = grouped_batches(examples, batch_size, seed)
     optimizer = make_optimizer(learning_rate, steps)
     options: dict[str, Any] = {"devices": devices, "seed": seed, "on_step": progress_bar()}
-    model = train(model, classifier_loss, batches, optimizer, steps, **options).model
+    rows = zip(examples.input_ids, examples.labels, strict=True)
+    texts = digest({"ids": ids, "label": label} for ids, label in rows)
+    settings = {"the max length": max_length, "the labelled data": texts}
+    options["checkpoints"] = checkpoints_in(out, save_every, restart, settings)
+    run = train(model, classifier_loss, batches, optimizer, steps, **options)
+    end_if_interrupted(run, out, tokenizer, facts)
+    model = run.model
 
     logits = predict(model, unseen, batch_size=batch_size, devices=devices)
     scores = score_labels(unseen.labels, logits.argmax(axis=1), names)

@@ -10,13 +10,16 @@ from helpers.data.paragraphs import Corpus, first_characters, split_by_article
 from helpers.display.progress import progress_bar
 from helpers.errors import CourseError
 from helpers.models.trigram import Trigram
+from helpers.recipes.runs import checkpoints_in, end_if_interrupted
 from helpers.recipes.starts import STARTS, base_model, starting_point
 from helpers.runtime.devices import Devices, default_devices
 from helpers.runtime.folders import PathLike
 from helpers.runtime.sizes import Size
+from helpers.training.fingerprint import digest
 from helpers.training.language_model import Scores, lm_loss, score_texts
 from helpers.training.loop import train
 from helpers.training.optimizer import make_optimizer
+from helpers.training.resuming import Restart
 
 BASELINE_CHARACTERS = 5_000_000  # bounds the memory that the trigram's counts take
 
@@ -34,6 +37,8 @@ def train_language_model(
     answers_only: bool = False,
     seed: int = 0,
     devices: Devices | None = None,
+    save_every: int | None = None,
+    restart: Restart = False,
 ) -> Scores:
     """Split, tokenize, train, score and save. Every check comes before the training."""
     check_destination(out)
@@ -65,6 +70,18 @@ def train_language_model(
     )
     print(f"{len(paragraphs):,} paragraphs to train on, {len(held_out):,} held out.\n{plan}.")
 
+    facts = {
+        "Start": STARTS[start].format(short_name(base)),
+        "Data": f"{corpus.source}: {len(paragraphs):,} paragraphs, {len(held_out):,} more held out",
+        "Training": plan + (", loss on answers only" if answers_only else ""),
+    }
+    settings = {
+        "the start": start,
+        "the block size": block_size,
+        "the layout": layout,
+        "answers only": answers_only,
+        "the text": digest({"text": text} for text in tokenizer_texts(corpus.paragraphs)),
+    }
     run = train(
         model,
         lm_loss,
@@ -75,7 +92,9 @@ def train_language_model(
         seed=seed,
         dropout=size.dropout,
         on_step=progress_bar(),
+        checkpoints=checkpoints_in(out, save_every, restart, settings),
     )
+    end_if_interrupted(run, out, tokenizer, facts)
 
     unseen = first_characters(held_out, size.scored_characters)
     scores = score_texts(
@@ -90,11 +109,6 @@ def train_language_model(
     results = {
         "Held-out text": scores,
         "Character trigram": f"{trigram.bits_per_character(unseen):.2f} bits per character",
-    }
-    facts = {
-        "Start": STARTS[start].format(short_name(base)),
-        "Data": f"{corpus.source}: {len(paragraphs):,} paragraphs, {len(held_out):,} more held out",
-        "Training": plan + (", loss on answers only" if answers_only else ""),
     }
     save_model(run.model, out, tokenizer=tokenizer, facts=facts | results)
     print(*(f"{name}: {value}" for name, value in results.items()), f"Saved in {out}", sep="\n")

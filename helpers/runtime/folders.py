@@ -1,7 +1,11 @@
 """The folders that the course reads and writes."""
 
+import hashlib
 import os
+import tempfile
 from pathlib import Path
+
+from filelock import BaseFileLock, FileLock
 
 PathLike = str | os.PathLike[str]
 
@@ -25,3 +29,16 @@ def bundled(name: str) -> Path:
 def sample_path(name: str) -> Path:
     """The path of one of the course's own samples, such as `qa_sample.json`."""
     return bundled("data") / name
+
+
+def locked(folder: Path, timeout: float = -1) -> BaseFileLock:
+    """Keeps this machine's other processes from changing a folder. It ends if its process dies."""
+    # Not in the folder itself, which may be on a drive that has no locks.
+    name = hashlib.sha256(os.fsencode(f"{Path.home()}:{folder.resolve()}")).hexdigest()[:16]
+    return FileLock(Path(tempfile.gettempdir()) / f"hub-to-tpu-{name}.lock", timeout)
+
+
+def flush(path: Path) -> None:
+    """Wait until a file is really on the disk. A network drive may only now say that it is full."""
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())

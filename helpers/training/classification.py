@@ -15,7 +15,7 @@ from helpers.data.examples import Examples, encode_examples, sorted_batches
 from helpers.errors import CourseError
 from helpers.models.bert import BertClassifier
 from helpers.runtime.devices import Devices
-from helpers.training.loop import outputs_of
+from helpers.training.evaluation import outputs_of
 from helpers.training.steps import Sums
 
 

@@ -15,7 +15,7 @@ from helpers.data.packing import scoring_blocks
 from helpers.errors import CourseError
 from helpers.models.gpt2 import GPT2
 from helpers.runtime.devices import Devices
-from helpers.training.loop import evaluate
+from helpers.training.evaluation import evaluate
 from helpers.training.steps import Sums
 
 

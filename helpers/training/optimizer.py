@@ -8,6 +8,10 @@ import optax
 from helpers.errors import CourseError
 
 
+class _Optimizer(optax.GradientTransformationExtraArgs):
+    settings: dict[str, float]  # so that a resumed run can say which of them has changed
+
+
 def make_schedule(learning_rate: float, steps: int, warmup_share: float = 0.1) -> optax.Schedule:
     """Up to `learning_rate` in a straight line, then down so as to reach 0 after the last step."""
     if not 0 < learning_rate < math.inf:
@@ -25,7 +29,7 @@ def make_optimizer(
     learning_rate: float, steps: int, *, weight_decay: float = 0.01, max_grad_norm: float = 1.0
 ) -> optax.GradientTransformation:
     """Only matrices decay: pulling biases and norm scales towards zero helps nothing."""
-    return optax.chain(
+    chain = optax.chain(
         optax.clip_by_global_norm(max_grad_norm),
         optax.adamw(
             make_schedule(learning_rate, steps),
@@ -36,3 +40,11 @@ def make_optimizer(
             mask=lambda params: jax.tree.map(lambda p: p.ndim > 1, params),
         ),
     )
+    optimizer = _Optimizer(*chain)
+    optimizer.settings = {
+        "the learning rate": float(learning_rate),
+        "the schedule's length": int(steps),
+        "the weight decay": float(weight_decay),
+        "max_grad_norm": float(max_grad_norm),
+    }
+    return optimizer

@@ -1,0 +1,127 @@
+"""Training checkpoints on disk: a folder for each saved step. docs/resuming.md has the layout."""
+
+import glob
+import json
+import re
+import shutil
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from helpers.errors import CourseError
+from helpers.runtime.folders import flush
+
+FORMAT = 1
+WRITING, DELETING, REPLACED = ".writing", ".deleting", "replaced"
+
+
+class DamagedError(Exception):
+    """One snapshot cannot be trusted. An earlier one may be fine."""
+
+
+def list_snapshots(folder: Path) -> list[Path]:
+    """The oldest first."""
+    found = [path for path in folder.glob("step-*") if re.fullmatch(r"step-[0-9]{8,}", path.name)]
+    return sorted(found, key=lambda path: int(path.name.removeprefix("step-")))
+
+
+def write_draft(folder: Path, arrays: dict[str, np.ndarray], record: dict[str, Any]) -> None:
+    """Write a whole snapshot under a name that no reader looks for. `publish` renames it."""
+    draft, cpu = folder / WRITING, jax.local_devices(backend="cpu")[0]
+    try:
+        remove([draft])
+        draft.mkdir(parents=True)
+        # As JAX arrays, which share NumPy's memory. Orbax would make a copy of NumPy's own.
+        _orbax(draft).save(draft.resolve() / "state", jax.device_put(_not_empty(arrays), cpu))
+        (draft / "run.json").write_text(json.dumps(record), "utf-8")
+        files = sorted(path for path in draft.rglob("*") if path.is_file())
+        sums = {path.relative_to(draft).as_posix(): _checksum(path) for path in files}
+        manifest = draft / "manifest.json"
+        manifest.write_text(json.dumps({"format": FORMAT, "crc32": sums}, indent=2), "utf-8")
+        for path in [*files, manifest]:
+            flush(path)
+    except (OSError, ValueError) as error:  # TensorStore, under Orbax, raises ValueError
+        shutil.rmtree(draft, ignore_errors=True)
+        reason = re.search(r"No space left|Disk quota exceeded|File too large", str(error))
+        raise OSError(reason[0] if reason else str(error)[:200]) from error
+
+
+def publish(folder: Path, step: int) -> None:
+    (folder / WRITING).rename(folder / f"step-{step:08d}")
+
+
+def set_aside(snapshot: Path) -> None:
+    """Keep this one, and only this one, of a run that another has replaced."""
+    aside = snapshot.with_name(REPLACED)
+    aside.mkdir(exist_ok=True)
+    remove(list_snapshots(aside))
+    snapshot.rename(aside / snapshot.name)
+
+
+def remove(snapshots: Sequence[Path]) -> None:
+    """Renamed first, so that nobody finds half of one."""
+    for path in snapshots:
+        trash = path.with_name(DELETING)
+        shutil.rmtree(trash, ignore_errors=True)
+        if path.exists():
+            shutil.rmtree(path.rename(trash))
+
+
+def read_record(snapshot: Path) -> dict[str, Any]:
+    """What `write_draft` was given as `record`, once every file has been found intact."""
+    try:
+        manifest = json.loads((snapshot / "manifest.json").read_bytes())
+        version, sums = int(manifest["format"]), dict(manifest.get("crc32", {}))
+    except (OSError, ValueError, KeyError, TypeError):
+        raise DamagedError("manifest.json is missing or cannot be read") from None
+    if version > FORMAT:
+        raise CourseError(
+            f"{snapshot} has the format {version}, and this version of the course reads up to "
+            f"{FORMAT}. Upgrade the course, or use another folder."
+        )
+    present = {x.relative_to(snapshot).as_posix() for x in snapshot.rglob("*") if x.is_file()}
+    for name in sorted({"run.json", *sums}):
+        if name not in present:
+            raise DamagedError(f"{name} is missing")
+        if _checksum(snapshot / name) != sums.get(name):
+            raise DamagedError(f"{name} is cut off or changed")
+    return json.loads((snapshot / "run.json").read_bytes())
+
+
+def read_arrays(snapshot: Path, wanted: dict[str, Any]) -> dict[str, np.ndarray]:
+    """`wanted` has each array's name, and its shape and dtype."""
+    import orbax.checkpoint as ocp
+
+    as_numpy = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in _not_empty(wanted)}
+    try:
+        arrays = _orbax(snapshot).restore(snapshot.resolve() / "state", restore_args=as_numpy)
+        return {
+            name: arrays[name].reshape(x.shape) if x.size else np.zeros(x.shape, x.dtype)
+            for name, x in wanted.items()
+        }
+    except (OSError, ValueError, KeyError) as error:
+        raise DamagedError(f"Orbax cannot read it: {str(error)[:200]}") from None
+
+
+def _not_empty(arrays: dict[str, Any]) -> dict[str, Any]:
+    return {name: x for name, x in arrays.items() if x.size}  # Orbax refuses the others
+
+
+def _orbax(folder: Path) -> Any:
+    import orbax.checkpoint as ocp  # half a second, which most programs need not spend
+
+    # Orbax's usual few large files come out incomplete under a path that reads as a glob pattern.
+    few_files = not glob.has_magic(str(folder.resolve()))
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_ocdbt=few_files, use_compression=False))
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while piece := file.read(2**22):
+            checksum = zlib.crc32(piece, checksum)
+    return checksum

@@ -1,0 +1,174 @@
+"""Keeping a run on disk as it goes, and picking it up again."""
+
+import contextlib
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import KW_ONLY, asdict, dataclass, field
+from pathlib import Path
+from time import monotonic
+from typing import Any, Literal
+
+import filelock
+import jax
+import numpy as np
+
+from helpers.checkpoints import snapshots
+from helpers.errors import CourseError, first_few, notice
+from helpers.runtime.folders import PathLike, locked
+from helpers.training.fingerprint import Settings, are_close, as_stored, differences, named_arrays
+from helpers.training.history import History, diverged
+from helpers.training.steps import TrainState
+
+Restart = bool | Literal["if changed"]
+TRAINING_PER_SAVE = 20  # unless told otherwise, train this many times as long as a save takes
+RESTART = "pass restart=True (--restart on the command line)"
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """Give one to `train`, and it saves its state in `folder` and carries on from what is there.
+
+    `every` is in steps; by default, saving gets about a twentieth of the time. `keep` is how many
+    stay. A saved run with other data or settings is an error, unless `restart` is "if changed",
+    which starts afresh in that case, or True, which always does. `settings` are any more values
+    that have to stay the same. `report` is told what happens.
+    """
+
+    folder: PathLike
+    _: KW_ONLY
+    every: int | None = None
+    keep: int = 3
+    restart: Restart = False
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    report: Callable[[str], None] = notice
+
+    def __post_init__(self) -> None:
+        if self.keep < 1 or (self.every is not None and self.every < 1):
+            raise CourseError(f"every and keep must be at least 1, not {self.every}, {self.keep}.")
+        if self.restart not in (True, False, "if changed"):
+            raise CourseError(f'restart must be True, False or "if changed", not {self.restart!r}.')
+
+
+class Keeper:
+    """One run's dealings with its `Checkpoints`."""
+
+    def __init__(self, options: Checkpoints, settings: Settings, platform: str) -> None:
+        self.options, self.folder = options, Path(options.folder).expanduser()
+        self.settings, self.platform = as_stored({**options.settings, **settings}), platform
+        self.saved_step = 0
+        # They go only once this run has a snapshot of its own, so a slip costs nothing.
+        self.outdated: list[Path] = []
+        self.to_set_aside: Path | None = None
+        self.next_save: float | None = None
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator["Keeper"]:
+        with contextlib.ExitStack() as stack:
+            try:
+                self.folder.mkdir(parents=True, exist_ok=True)
+                tempfile.TemporaryFile(dir=self.folder).close()
+                stack.enter_context(locked(self.folder, timeout=0))
+            except filelock.Timeout:
+                raise CourseError(
+                    f"Another run is using {self.folder}. Stop it, or choose another folder."
+                ) from None
+            except OSError as error:
+                raise CourseError(
+                    f"Cannot keep checkpoints in {self.folder}: {error.strerror}. "
+                    "Choose another folder."
+                ) from None
+            yield self
+
+    def resume(
+        self, shapes: TrainState, first_step: Callable[[], History]
+    ) -> tuple[TrainState, History] | None:
+        """The newest sound snapshot, or None to start from the beginning."""
+        self.outdated = snapshots.list_snapshots(self.folder)
+        if not self.outdated or self.options.restart is True:
+            return None
+        for path in self.outdated[::-1]:
+            try:
+                record = snapshots.read_record(path)
+                history = _history_from(record["history"])
+                changes = differences(record["settings"], self.settings)
+                changes = changes or self._compare(record["platform"], history, first_step())
+                if changes:
+                    self._refuse(f"holds another run: {first_few(changes, '; ', limit=5)}")
+                    self.to_set_aside = path
+                    return None
+                arrays = snapshots.read_arrays(path, named_arrays(shapes))
+            except snapshots.DamagedError as error:
+                self.options.report(f"The checkpoint {path} is damaged, and is skipped: {error}.")
+                continue
+            self.outdated = self.outdated[self.outdated.index(path) + 1 :]
+            self.saved_step, is_done = history.step, history.step == history.steps
+            self.options.report(
+                f"The run in {self.folder} is already complete, at step {history.step:,}."
+                if is_done
+                else f"Resuming from step {history.step:,} of {history.steps:,}, in {self.folder}."
+            )
+            return jax.tree.unflatten(jax.tree.structure(shapes), arrays.values()), history
+        self._refuse("has only damaged checkpoints")
+        return None
+
+    def is_due(self, step: int, state: TrainState) -> bool:
+        if self.options.every:
+            return step % self.options.every == 0
+        if self.next_save is None:  # until a save has been timed, guess at 200 MB a second
+            size = sum(x.nbytes / len(x) for x in jax.tree.leaves(state))
+            self.next_save = monotonic() + TRAINING_PER_SAVE * (0.1 + size / 200e6)
+        return monotonic() > self.next_save
+
+    def save(self, state: TrainState, history: History) -> None:
+        """`state` has a copy on each device. If the disk is full, say so and let training go on."""
+        if history.step <= self.saved_step:
+            return
+        started = monotonic()
+        arrays = {
+            name: np.asarray(x.addressable_data(0)).reshape(x.shape[1:])
+            for name, x in named_arrays(state).items()
+        }
+        if not all(np.isfinite(x).all() for name, x in arrays.items() if name.startswith("params")):
+            raise diverged("weights", history.step)
+        record = {"settings": self.settings, "platform": self.platform, "history": asdict(history)}
+        try:
+            snapshots.write_draft(self.folder, arrays, record)
+            if self.to_set_aside:
+                snapshots.set_aside(self.to_set_aside)
+                self.to_set_aside = None
+            snapshots.remove(self.outdated)
+            snapshots.publish(self.folder, history.step)
+            self.outdated, self.saved_step = [], history.step
+            snapshots.remove(snapshots.list_snapshots(self.folder)[: -self.options.keep])
+        except OSError as error:
+            self.options.report(
+                f"Step {history.step:,} could not be saved in {self.folder}: {error}. The earlier "
+                "checkpoints are intact. Make room there, or a stop will lose the steps since."
+            )
+        self.next_save = monotonic() + TRAINING_PER_SAVE * (monotonic() - started)
+
+    def _compare(self, platform: str, saved: History, again: History) -> list[str]:
+        """Code cannot be compared, but what it computes can. So the first step is taken again."""
+        old, new = ([x.loss.get(1, 0), x.grad_norm.get(1, 0)] for x in (saved, again))
+        tolerance = 1e-3 if platform == self.platform == "cpu" else 0.05  # bfloat16 is coarse
+        if are_close(old, new, tolerance):
+            return []
+        return [
+            "the loss function or the model's code differs (the first step's loss and gradient "
+            f"norm were {old[0]:.4g} and {old[1]:.4g}, and are now {new[0]:.4g} and {new[1]:.4g})"
+        ]
+
+    def _refuse(self, problem: str) -> None:
+        if not self.options.restart:
+            raise CourseError(
+                f"{self.folder} {problem}. To discard it and start again, {RESTART}. "
+                "To keep it, choose another folder."
+            )
+        self.options.report(f"{self.folder} {problem}. Starting from the beginning.")
+
+
+def _history_from(stored: dict[str, Any]) -> History:
+    """JSON has made text of the step numbers."""
+    names = ("loss", "grad_norm", "held_out_loss")
+    curves = ({int(step): x for step, x in stored[name].items()} for name in names)
+    return History(stored["steps"], stored["step"], *curves)

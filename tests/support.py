@@ -1,0 +1,42 @@
+"""What several test files need, beside the fixtures in conftest.py."""
+
+import contextlib
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+
+FIXTURES = Path(__file__).parent / "fixtures"
+EVERY_FORMAT = ["safetensors", pytest.param("pytorch", marks=pytest.mark.pytorch), "flax", "tf"]
+
+
+def fixture_folder(model, format):
+    return FIXTURES / (model if format == "safetensors" else f"formats/{model}-{format}")
+
+
+def assert_same_weights(a, b):
+    jax.tree.map(np.testing.assert_array_equal, nnx.state(a), nnx.state(b))
+
+
+def configure(folder, **changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text("utf-8")) | changes), "utf-8")
+
+
+def contents(folder):
+    return {str(x.relative_to(folder)): x.read_bytes() for x in folder.rglob("*") if x.is_file()}
+
+
+@contextlib.contextmanager
+def full_disk_after(size):
+    """The system refuses to let any file grow beyond `size`, whichever library writes it."""
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -1,0 +1,92 @@
+"""The training commands, killed for real and then given again."""
+
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import helpers
+from helpers.cli import main
+from tests.support import contents
+
+# Sends itself a signal after a step, or when it is about to move a certain file.
+PROGRAM = """
+import os, re, sys
+from helpers.cli import main
+from helpers.training import loop
+
+number, moment, *arguments = sys.argv[1:]
+def at(event):
+    if re.search(moment, event):
+        os.kill(os.getpid(), int(number))
+add_step = loop.add_step
+loop.add_step = lambda history, sums: (add_step(history, sums), at(f"after step {history.step}."))
+sys.addaudithook(lambda event, details: event == "os.rename" and at(f"{event} {details[:2]}"))
+sys.exit(main(arguments))
+"""
+TASKS = {
+    "lm": ["train-lm", "--data", str(helpers.sample_path("qa_sample.json")), "--block-size", "32"],
+    "bert": ["train-classifier", "--data", str(helpers.sample_path("travel_zh_sample.csv"))],
+}
+each_task = pytest.mark.parametrize("task", TASKS)
+
+
+def command(task, out, *more):
+    return [*TASKS[task], "--out", str(out), "--steps", "14", "--save-every", "3", *more]
+
+
+def killed(number, moment, arguments):
+    program = [sys.executable, "-c", PROGRAM, str(int(number)), moment, *arguments]
+    return subprocess.run(program, capture_output=True, text=True, encoding="utf-8")
+
+
+@each_task
+def test_a_run_killed_again_and_again_ends_bit_for_bit_the_same(task, tmp_path, capsys):
+    out, resumed_from = tmp_path / "我的 model", []
+    for moment in [
+        r"after step 5\.",
+        r"os.rename .*orbax-checkpoint-tmp', .*state'",  # in Orbax, which is saving step 6
+        r"os.rename .*\.writing', .*step-00000009",  # step 9 is written, but not yet named
+        r"os.rename .*step-00000003', ",  # step 12 is saved, and step 3 is about to go
+    ]:
+        result = killed(signal.SIGKILL, moment, command(task, out))
+        assert result.returncode == -signal.SIGKILL, result.stderr
+        resumed_from += re.findall(r"Resuming from step (\d+)", result.stdout)
+    assert main(command(task, out)) == 0
+    resumed_from += re.findall(r"Resuming from step (\d+)", capsys.readouterr().out)
+    assert resumed_from == ["3", "3", "6", "12"]
+    assert sorted(x.name[-2:] for x in (out / "checkpoints").iterdir()) == ["09", "12", "14"]
+
+    assert main(command(task, tmp_path / "unbroken", "--save-every", "99")) == 0
+    ours, theirs = (
+        {name: x for name, x in contents(folder).items() if "checkpoints" not in name}
+        for folder in (out, tmp_path / "unbroken")
+    )
+    assert ours == theirs and "model.safetensors" in ours
+    assert 'dropout": true' in (out / "checkpoints/step-00000014/run.json").read_text("utf-8")
+
+
+@each_task
+def test_other_settings_need_restart_and_ctrl_c_spares_a_finished_model(
+    task, tmp_path, capsys, monkeypatch
+):
+    def interrupted(*more):
+        with monkeypatch.context() as patch:
+            press = lambda history: history.step == 3 and signal.raise_signal(signal.SIGINT)  # noqa: E731
+            for recipe in ("classifier", "language_model"):
+                patch.setattr(f"helpers.recipes.{recipe}.progress_bar", lambda: press)
+            return main(command(task, tmp_path, *more))
+
+    assert interrupted() == 130
+    helpers.load_model(tmp_path), helpers.load_tokenizer(tmp_path)
+    assert "Stopped early | after step 3" in (tmp_path / "README.md").read_text("utf-8")
+    assert main(command(task, tmp_path, "--learning-rate", "0.02")) == 1
+    assert re.search(r"learning rate was .* now 0.02.*--restart", capsys.readouterr().err)
+    assert main(command(task, tmp_path)) == 0
+    finished = (tmp_path / "model.safetensors").read_bytes()
+
+    assert interrupted("--learning-rate", "0.02", "--restart") == 130
+    assert (tmp_path / "model.safetensors").read_bytes() == finished
+    helpers.load_model(tmp_path / "checkpoints" / "unfinished-model")
