@@ -102,7 +102,8 @@ def test_the_command_learns_a_big5_file_and_saves_its_labels(tmp_path, capsys):
     assert not [file for file in out.glob("*.*") if b'untrained-bert"' in file.read_bytes()]
 
     # With the same labels, training goes on from the head that is there.
-    assert main([*arguments, "--model", str(out), "--steps", "1", "--learning-rate", "1e-9"]) == 0
+    again = ["--model", str(out), "--steps", "1", "--learning-rate", "1e-9"]
+    assert main([*arguments, *again, "--restart"]) == 0
     np.testing.assert_allclose(
         helpers.load_model(out).classifier.kernel, model.classifier.kernel, atol=1e-6
     )

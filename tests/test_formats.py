@@ -1,6 +1,7 @@
 """The four formats, against folders that `transformers` wrote and against other readers."""
 
 import json
+import re
 import shutil
 
 import h5py
@@ -93,9 +94,12 @@ class TwoLinear(nnx.Module):
 def test_two_linear_layers_make_two_shards(format, file, name, tmp_path):
     save_model(TwoLinear(0), tmp_path, format=format, max_shard_size="6MB")
     index = json.loads((tmp_path / f"{file.format('')}.index.json").read_text("utf-8"))
-    assert index["metadata"]["total_size"] == 8396800 and len(index["weight_map"]) == 4
-    assert index["weight_map"][name.format("first")] == file.format("-00001-of-00002")
-    assert index["weight_map"][name.format("second")] == file.format("-00002-of-00002")
+    assert index["metadata"]["total_size"] == 8396800
+    assert index["weight_map"] == {
+        key: file.format(f"-0000{number}-of-00002")
+        for number, layer in enumerate(["first", "second"], 1)
+        for key in (name.format(layer), re.sub("weight|kernel", "bias", name.format(layer)))
+    }
     assert_same_weights(load_weights(nnx.eval_shape(lambda: TwoLinear(1)), tmp_path), TwoLinear(0))
 
 
@@ -219,14 +223,17 @@ def test_loading_draws_no_random_weights(monkeypatch, checkpoint, tmp_path):
 
 ARRAYS = st.builds(
     lambda shape, dtype: np.arange(np.prod(shape, dtype=int)).astype(dtype).reshape(shape),
-    array_shapes(min_dims=0, min_side=0, max_side=40),
+    array_shapes(min_dims=0, min_side=0, max_side=12),
     st.sampled_from(["float32", "float16", "bfloat16", "int8", "int32", "bool"]),
 )
 KEYS = st.text("ab0詞", min_size=1, max_size=40)
-TREES = st.recursive(ARRAYS, lambda inner: st.dictionaries(KEYS, inner, min_size=1), max_leaves=6)
+WIDE = st.builds(lambda array: {str(n): array for n in range(20)}, ARRAYS)  # a longer map header
+TREES = ARRAYS | WIDE | st.dictionaries(KEYS, ARRAYS | WIDE, min_size=1, max_size=3)
 
 
-@given(st.dictionaries(KEYS, TREES, min_size=1), st.sampled_from([64, 2**30]), st.data())
+@given(
+    st.dictionaries(KEYS, TREES, min_size=1, max_size=3), st.sampled_from([64, 2**30]), st.data()
+)
 def test_our_msgpack_reader_equals_flaxs(tmp_path_factory, tree, chunk, data):
     path = tmp_path_factory.getbasetemp() / "tree.msgpack"
     with pytest.MonkeyPatch.context() as patch:

@@ -1,5 +1,6 @@
 """Checkpoints of a run: carrying on, refusing to, and being interrupted."""
 
+import gc
 import json
 import shutil
 import signal
@@ -204,11 +205,12 @@ def test_restart_discards_the_old_run_only_once_the_new_one_is_saved(saved):
     assert names_in(saved.folder) == ["step-00000002"]
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Orbax's threads
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning", "ignore:coroutine")
 def test_a_full_disk_costs_neither_the_run_nor_its_earlier_snapshots(saved, unbroken):
     before, said = contents(saved.folder), []
     with full_disk_after(400):
         finished = run(replace(saved, report=said.append))
+    gc.collect()  # of the writes that Orbax gave up
     assert_same_run(finished, unbroken)
     assert contents(saved.folder) == before and "Step 8 could not be saved" in said[1]
 

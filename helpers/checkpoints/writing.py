@@ -57,7 +57,7 @@ def write_weights(
     }
     spellings = from_pytorch({name: x.shape for name, x in headers.items()}, format, embeddings)
     plan = split_state_dict_into_shards_factory(
-        headers,
+        {name: headers[name] for name in sorted(headers, key=_layer_by_layer)},
         get_storage_size=lambda header: header.nbytes,
         filename_pattern=f"{form.stem}{{suffix}}{form.suffix}",
         max_shard_size=shard_bytes,
@@ -87,6 +87,12 @@ def write_weights(
         places = {front + spellings[x].name: file for x, file in plan.tensor_to_filename.items()}
         index = json.dumps({"metadata": metadata, "weight_map": places}, indent=2, sort_keys=True)
         (folder / form.index).write_text(index + "\n", "utf-8")
+
+
+def _layer_by_layer(name: str) -> tuple[list[str], bool, str]:
+    """Layer 2 before layer 10, and a weight before its bias, as `transformers` packs them."""
+    *layer, leaf = name.split(".")
+    return [part.zfill(9) if part.isdecimal() else part for part in layer], leaf != "weight", leaf
 
 
 def _untied(headers: dict[str, Header]) -> list[str]:

@@ -108,7 +108,7 @@ def plot_shards(axes: Axes, shards: Sequence[Mapping[str, int]], limit: float) -
     line = axes.axvline(limit / 1e6, color=RED, linestyle="--", label="max_shard_size")
     axes.set(xlabel="MB", ylabel="shard", yticks=range(1, len(shards) + 1))
     axes.invert_yaxis()
-    axes.legend(handles=[*seen.values(), line], frameon=False, loc="lower right")
+    axes.legend(handles=[*seen.values(), line], frameon=False, bbox_to_anchor=(1, 1))
 
 
 def plot_history(history: History, max_grad_norm: float = 1.0, per: str = "token") -> None:
