@@ -42,7 +42,7 @@ lint: $(VENV)/installed-dev
 
 outputs: LESSONS =
 outputs: $(VENV)/installed
-	rm -rf outputs/lessons outputs/laptop/runs outputs/laptop/*/checkpoints
+	rm -rf outputs/lessons outputs/laptop/runs outputs/laptop/lesson-6 outputs/laptop/*/checkpoints
 	COURSE_OUTPUT=outputs $(BIN)/python -m helpers run $(LESSONS) --size laptop
 	cp outputs/lessons/*.ipynb notebooks/
 

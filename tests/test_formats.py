@@ -259,3 +259,15 @@ def test_an_h5_holds_more_names_than_one_attribute_can(tmp_path, is_shard):
     tf_file.write(path := tmp_path / "many.h5", tensors, is_shard)
     names = list(tf_file.describe(path))
     np.testing.assert_equal(dict(zip(names, tf_file.read(path, names), strict=True)), tensors)
+
+
+def test_an_abstract_module_with_dropout_works_once_loaded(tmp_path):
+    def make():
+        rngs = nnx.Rngs(0)
+        return nnx.Sequential(nnx.Linear(2, 64, rngs=rngs), nnx.Dropout(0.5, rngs=rngs))
+
+    loaded = load_weights(nnx.eval_shape(make), save_model(make(), tmp_path))
+    assert 10 < np.count_nonzero(loaded(np.ones(2))) < 54
+    for function, wrong in ((save_model, tmp_path), (load_weights, TwoLinear)):
+        with pytest.raises(CourseError, match="has to be a model"):
+            function(wrong, tmp_path)

@@ -237,6 +237,12 @@ def test_mistakes_are_named(saved, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(CourseError, match="Cannot keep checkpoints"):
         run(Checkpoints(tmp_path / "file"))
+    with pytest.raises(CourseError, match="is one checkpoint"):
+        run(Checkpoints(saved.folder / "step-00000002"))
+    with pytest.raises(CourseError, match=r"checkpoints=helpers\.Checkpoints"):
+        run("runs")
+    with pytest.raises(CourseError, match="a run's checkpoints, not a model"):
+        helpers.load_model(saved.folder)
     for options in ({"every": 0}, {"keep": 0}, {"restart": "yes"}):
         with pytest.raises(CourseError, match=next(iter(options))):
             Checkpoints(tmp_path, **options)

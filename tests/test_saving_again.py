@@ -136,3 +136,14 @@ helpers.convert(sys.argv[1], sys.argv[1], format="flax", max_shard_size="60KB")
     assert not list(checkpoint.glob("*.safetensors"))
     assert_same_weights(load_model(checkpoint), fixture_model)
     assert contents(checkpoint) == contents(FIXTURES / "gpt2")
+
+
+def test_another_models_card_goes_and_its_tokenizer_is_mentioned(
+    model, tokenizer, checkpoint, tmp_path, capsys
+):
+    folder = save_model(model, tmp_path / "other", tokenizer=tokenizer)
+    save_model(model, folder)
+    assert capsys.readouterr().err == ""
+    convert(checkpoint, folder)
+    assert "does not fit this one" in capsys.readouterr().err
+    assert (folder / "tokenizer.json").exists() and not (folder / "README.md").exists()

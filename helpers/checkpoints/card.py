@@ -9,6 +9,7 @@ from helpers.errors import first_few, notice
 from helpers.models.bert import Bert, BertClassifier
 from helpers.models.gpt2 import GPT2
 
+NAMES = ["README.md", "MODEL_CARD.md"]
 SIGNATURE = (
     "<!-- Written by hub-to-tpu, and replaced by the next save. Remove this to keep edits. -->"
 )
@@ -71,11 +72,17 @@ def write_card(folder: Path, model: object, facts: Mapping[str, object]) -> None
     (folder / "README.md").write_text(text, "utf-8")
 
 
+def ours_in(folder: Path) -> list[str]:
+    """The cards in a folder that a save wrote, and so may replace."""
+    present = [name for name in NAMES if (folder / name).is_file()]
+    return [name for name in present if SIGNATURE.encode() in (folder / name).read_bytes()]
+
+
 def place(card: Path, folder: Path) -> None:
     """Name a new card so that it will replace no text of the user's in `folder`."""
-    for name in ("README.md", "MODEL_CARD.md"):
+    for name in NAMES:
         there = (folder / name).read_bytes() if (folder / name).exists() else None
-        if there in (None, card.read_bytes()) or SIGNATURE.encode() in (there or b""):
+        if there in (None, card.read_bytes()) or name in ours_in(folder):
             if card.rename(card.with_name(name)) != card:
                 notice(f"{folder / card.name} is yours, so the model card is in {name}.")
             return

@@ -18,7 +18,7 @@ from helpers.checkpoints.matching import SIZES, by_standard_name, check_sizes, c
 from helpers.checkpoints.names import ARCHITECTURES, find_slots
 from helpers.checkpoints.reading import Weights, formats_in, open_weights
 from helpers.checkpoints.replacing import replacing
-from helpers.checkpoints.save import SETTINGS_FILES, check_destination
+from helpers.checkpoints.save import SETTINGS_FILES, check_destination, mention_old_tokenizer
 from helpers.checkpoints.writing import check_request, write_weights, written_dtype
 from helpers.errors import CourseError, notice
 from helpers.models.bert import Bert, BertClassifier
@@ -64,7 +64,8 @@ def convert(
 
     copied = [x for x in SETTINGS_FILES + TOKENIZER_FILES if (origin / x).exists()]
     has_tokenizer = not set(copied).isdisjoint(TOKENIZER_FILES)
-    with replacing(folder, SETTINGS_FILES + (TOKENIZER_FILES if has_tokenizer else [])) as draft:
+    outdated = SETTINGS_FILES + (TOKENIZER_FILES if has_tokenizer else [])
+    with replacing(folder, outdated + ([] if in_place else card.ours_in(folder))) as draft:
         write_weights(headers, fetch, draft, format, shard_bytes)
         for name in copied:
             shutil.copyfile(origin / name, draft / name)
@@ -72,6 +73,7 @@ def convert(
             _correct_dtype(draft / CONFIG_FILES[0], options, headers, format)
         if not in_place and (origin / "README.md").exists():
             card.place(Path(shutil.copyfile(origin / "README.md", draft / "README.md")), folder)
+        mention_old_tokenizer(draft, folder)
     return folder
 
 

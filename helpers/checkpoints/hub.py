@@ -9,6 +9,7 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import GatedRepoError, HFValidationError
 from tqdm.asyncio import tqdm
 
+from helpers.checkpoints.formats import ENTRY_FILES
 from helpers.checkpoints.replacing import recover
 from helpers.data.files import json_records, read_text
 from helpers.errors import CourseError
@@ -43,6 +44,12 @@ def find_folder(name_or_folder: PathLike, files: list[str]) -> Path:
     path, name = Path(name_or_folder).expanduser(), os.fspath(name_or_folder)
     if path.is_dir():
         recover(path)
+        is_run = any(path.glob("step-*/run.json")) or (path / "state" / "_METADATA").exists()
+        if is_run and not any((path / name).exists() for name in ENTRY_FILES):
+            raise CourseError(
+                f"{path} holds a run's checkpoints, not a model. To get the model, run the "
+                "same training again: it carries on, and you can stop it at once with Ctrl-C."
+            )
         return path
     if path.is_file():
         raise CourseError(f"{path} is a file. Give the model's folder, which holds config.json.")

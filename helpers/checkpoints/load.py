@@ -15,6 +15,7 @@ from helpers.checkpoints.hub import (
     read_json_object,
 )
 from helpers.checkpoints.matching import check_sizes
+from helpers.checkpoints.names import check_module
 from helpers.checkpoints.reading import Report, open_weights
 from helpers.checkpoints.weights import fill
 from helpers.errors import CourseError, notice
@@ -97,6 +98,7 @@ def load_model(
 
 def load_weights(module: Model, folder: PathLike) -> Model:
     """Put the weights that `save_model` wrote into any NNX module, and return that module."""
+    check_module(module)
     fill(module, open_weights(folder, notice), str(folder), notice)
     return module
 

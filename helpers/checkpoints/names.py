@@ -42,6 +42,14 @@ class Slot(NamedTuple):
         return jax.tree.map(lambda _: value, self.variable)
 
 
+def check_module(module: Any) -> None:
+    if not isinstance(module, nnx.Module):
+        what = f"the class {module.__name__}" if isinstance(module, type) else f"{module!r:.60}"
+        raise CourseError(
+            f"The first argument has to be a model, not {what}. Of a run, pass run.model."
+        )
+
+
 def find_slots(module: nnx.Module) -> dict[str, Slot]:
     """Each tensor's name, and its slot. Our models keep their Hub names inside any module."""
     ours = [(path, part) for path, part in nnx.iter_graph(module) if isinstance(part, GPT2 | Bert)]

@@ -87,6 +87,9 @@ def _find_entry(name_or_folder: PathLike, report: Report, format: str | None) ->
         if entries := _entries(folder, FORMATS[name]):
             break
     else:
+        for form in (FORMATS[name] for name in wanted):
+            if any(folder.glob(form.patterns[-1])):
+                raise CourseError(f"{folder} has no {form.index} for its shards. {AGAIN}")
         files = first_few([FORMATS[name].whole for name in wanted], " or ")
         raise CourseError(f"{name_or_folder} has no {files}, and no index of shards.")
     if len(entries) > 1:

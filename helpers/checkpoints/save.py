@@ -9,11 +9,16 @@ from flax import nnx
 from transformers import GenerationConfig, PreTrainedTokenizerFast
 
 from helpers.checkpoints import bert_names, card
-from helpers.checkpoints.hub import CONFIG_FILES, TOKENIZER_FILES, read_json_object
-from helpers.checkpoints.names import ARCHITECTURES, find_slots
+from helpers.checkpoints.hub import (
+    CONFIG_FILES,
+    TOKENIZER_FILES,
+    VOCABULARY_FILES,
+    read_json_object,
+)
+from helpers.checkpoints.names import ARCHITECTURES, check_module, find_slots
 from helpers.checkpoints.replacing import cannot_write, replacing
 from helpers.checkpoints.writing import check_request, write_weights
-from helpers.errors import CourseError
+from helpers.errors import CourseError, notice
 from helpers.models.bert import Bert
 from helpers.models.config import FrozenConfig
 from helpers.models.gpt2 import GPT2
@@ -38,6 +43,7 @@ def save_model(
     go into the card. An earlier model in the folder is replaced once the new one is complete;
     other files are left alone.
     """
+    check_module(model)
     shard_bytes, folder = check_request(format, max_shard_size), check_destination(folder)
     # A module of the reader's own is saved with the config of the model of ours that it holds.
     inner = [part for _, part in nnx.iter_graph(model) if isinstance(part, GPT2 | Bert)]
@@ -68,6 +74,7 @@ def save_model(
             _write_configs(model, inner[0].config, draft)
         if tokenizer is not None:
             save_tokenizer(tokenizer, draft)
+        mention_old_tokenizer(draft, folder)
     return folder
 
 
@@ -97,6 +104,16 @@ def check_destination(folder: PathLike) -> Path:
     except OSError as error:
         raise cannot_write(folder, error) from None
     return folder
+
+
+def mention_old_tokenizer(draft: Path, folder: Path) -> None:
+    """A tokenizer that is not replaced stays, since it may be the only copy. But it may not fit."""
+    has_one = [any((place / x).exists() for x in VOCABULARY_FILES) for place in (folder, draft)]
+    configs = [place / "config.json" for place in (folder, draft)]
+    if has_one == [True, False] and all(path.exists() for path in configs):
+        old, new = map(read_json_object, configs)
+        if any(old.get(key) != new.get(key) for key in ("model_type", "vocab_size")):
+            notice(f"The tokenizer in {folder} is the earlier model's, and does not fit this one.")
 
 
 def _write_configs(model: nnx.Module, config: FrozenConfig, folder: Path) -> None:

@@ -48,3 +48,18 @@ def fill(
     if unused := sorted(set(names.values()) - places.keys()):
         report(f"{source} has tensors that this model does not use: {first_few(unused)}.")
     nnx.update(module, nnx.from_flat_state(filled))
+    _start_generators(module)
+
+
+def _start_generators(module: nnx.Module) -> None:
+    """They are not saved, and in a module from `nnx.eval_shape` they are only shapes."""
+    shapes, tree = jax.tree.flatten(nnx.state(module, nnx.RngState))
+
+    def start(number: int, x: Any) -> Any:
+        if not isinstance(x, jax.ShapeDtypeStruct):
+            return x
+        if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
+            return jax.random.split(jax.random.key(number), x.shape)
+        return jnp.zeros(x.shape, x.dtype)
+
+    nnx.update(module, tree.unflatten(start(*item) for item in enumerate(shapes)))

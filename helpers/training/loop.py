@@ -11,7 +11,7 @@ import optax
 from flax import nnx
 
 from helpers.data.loader import Batch
-from helpers.errors import notice
+from helpers.errors import CourseError, notice
 from helpers.models.layers import Model
 from helpers.runtime.devices import Devices, default_devices
 from helpers.training.evaluation import (
@@ -80,7 +80,9 @@ def train(
             history.held_out_loss[history.step] = sums["loss"] / max(sums["count"], 1)
 
     keeper = None
-    if checkpoints:
+    if checkpoints is not None:
+        if not isinstance(checkpoints, Checkpoints):
+            raise CourseError(f"Pass checkpoints=helpers.Checkpoints({str(checkpoints)!r}).")
         settings = {"the seed": seed, "dropout": dropout}
         settings |= describe_run(model, batch_at, optimizer, steps, held_out)
         keeper = Keeper(checkpoints, settings, devices[0].platform)
@@ -112,11 +114,15 @@ def train(
             for sums in unread:
                 add_step(history, to_floats(sums))
             getattr(on_step, "close", lambda: None)()  # a progress bar ends its line
-            more = "Run it again to carry on." if keeper else "The model is as that step left it."
+            more = "The model is as that step left it."
+            if checkpoints:
+                change = " without restart" if checkpoints.restart is True else ""
+                more = f"To carry on, run it again{change}."
             report = checkpoints.report if checkpoints else notice
             report(f"Stopped after step {history.step:,} of {steps:,}. {more}")
         if keeper:
-            keeper.save(state, history)
+            with uninterrupted():
+                keeper.save(state, history)
 
     trained = jax.device_get(unreplicate(state.params))
     if not all(np.isfinite(x).all() for x in jax.tree.leaves(trained)):

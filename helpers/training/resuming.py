@@ -63,6 +63,11 @@ class Keeper:
 
     @contextlib.contextmanager
     def opened(self) -> Iterator["Keeper"]:
+        if self.folder in snapshots.list_snapshots(self.folder.parent):
+            raise CourseError(
+                f"{self.folder} is one checkpoint. Give {self.folder.parent}, where the newest is "
+                "resumed. To go back to this one, first move the later ones away."
+            )
         with contextlib.ExitStack() as stack:
             try:
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -92,6 +97,8 @@ class Keeper:
                 history = _history_from(record["history"])
                 changes = differences(record["settings"], self.settings)
                 changes = changes or self._compare(record["platform"], history, first_step())
+                if changes == ["the starting model differs"]:
+                    changes[0] += " (to resume, pass the model that the run began with)"
                 if changes:
                     self._refuse(f"holds another run: {first_few(changes, '; ', limit=5)}")
                     self.to_set_aside = path
