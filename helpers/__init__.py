@@ -21,6 +21,7 @@ from helpers.data.rows import ANSWER, END, QUESTION, question_rows, window_rows
 from helpers.data.stratify import split_by_label
 from helpers.data.tables.read import read_labelled
 from helpers.display.diagrams import draw_bert, draw_data_parallel, draw_gpt2, draw_sharding
+from helpers.display.playground import playground
 from helpers.display.plots import (
     figure,
     plot_attention,
@@ -35,7 +36,11 @@ from helpers.display.progress import progress_bar
 from helpers.display.tables import show_table
 from helpers.display.text import show_paragraph, show_rows, show_tokens, token_labels
 from helpers.errors import CourseError
-from helpers.generation.greedy import generate
+from helpers.generation.answer_scores import guess_answers, score_answers
+from helpers.generation.answers import answer_questions, ask
+from helpers.generation.perplexity import sliding_perplexity
+from helpers.generation.sampling import filter_logits
+from helpers.generation.text import generate, stream
 from helpers.models.bert import Bert, BertClassifier
 from helpers.models.gpt2 import GPT2
 from helpers.models.layers import dropout
@@ -75,6 +80,8 @@ __all__ = [
     "Paragraph",
     "TrainState",
     "Trigram",
+    "answer_questions",
+    "ask",
     "attempted",
     "base_bert",
     "base_model",
@@ -90,9 +97,11 @@ __all__ = [
     "encode_examples",
     "evaluate",
     "figure",
+    "filter_logits",
     "first_characters",
     "generate",
     "grouped_batches",
+    "guess_answers",
     "lm_loss",
     "load_drcd",
     "load_model",
@@ -105,6 +114,7 @@ __all__ = [
     "make_schedule",
     "make_train_step",
     "ordered_batches",
+    "playground",
     "plot_attention",
     "plot_bars",
     "plot_blocks",
@@ -123,6 +133,7 @@ __all__ = [
     "replicate",
     "sample_path",
     "save_model",
+    "score_answers",
     "score_labels",
     "score_texts",
     "scoring_blocks",
@@ -133,9 +144,11 @@ __all__ = [
     "show_table",
     "show_tokens",
     "shuffled_batches",
+    "sliding_perplexity",
     "sorted_batches",
     "split_by_article",
     "split_by_label",
+    "stream",
     "swap_vocabulary",
     "token_labels",
     "tokenizer_texts",

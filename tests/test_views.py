@@ -51,3 +51,16 @@ def test_overlapping_answers_do_not_repeat_text():
 def test_parts_of_a_character_show_as_hex(tokenizer):
     labels = helpers.token_labels(tokenizer, tokenizer.encode("的😀"))
     assert labels == ["的", "‹f0›", "‹9f›", "‹98›", "‹80›"]
+
+
+@pytest.mark.parametrize("method", ["greedy", "sampling", "4 beams"])
+def test_the_playground_keeps_prompts_and_errors_as_text(model, tokenizer, method):
+    form = helpers.playground(model, tokenizer, "<img src=x>")
+    box, methods, length, *_, temperature, _, _, button, output = form.children
+    methods.value, length.value = method, 5
+    button.click()
+    assert "&lt;img src=x&gt;</span>" in output.value and "<img" not in output.value
+    assert temperature.disabled == (method != "sampling")
+    box.value = "😀" * 40
+    button.click()
+    assert "128 positions" in output.value and not button.disabled

@@ -77,6 +77,9 @@ def execute(book: NotebookNode, name: str, variables: dict[str, str]) -> None:
                 f"{name}: the kernel died in cell {bar.n}, most likely for lack of memory. "
                 "Close other programs, or try --size tiny."
             ) from None
+    for output in (output for cell in cells for output in cell.outputs):
+        # A widget dies with its kernel. Its plain text stays.
+        output.get("data", {}).pop("application/vnd.jupyter.widget-view+json", None)
 
 
 class _Client(NotebookClient):

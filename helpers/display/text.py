@@ -82,6 +82,14 @@ def show_rows(rows: Sequence[Row]) -> View:
     return View(_numbered(map(coloured, rows)), "\n".join(row.text for row in rows))
 
 
+def show_continuation(prompt: str, new: str) -> View:
+    """A prompt, and in green what a model has added to it."""
+    added = _mark(new, GREEN) if new else ""
+    return View(
+        f'<span style="white-space:pre-wrap">{html.escape(prompt)}</span>{added}', prompt + new
+    )
+
+
 def _mark(text: str, colour: str) -> str:
     style = "color:#111;padding:2px;border-radius:3px;white-space:pre-wrap;word-break:keep-all"
     return f'<mark style="background:{colour};{style}">{html.escape(text)}</mark>'

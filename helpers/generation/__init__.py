@@ -1,1 +1,1 @@
-"""Getting text out of a language model."""
+"""Using a trained GPT-2: continuing prompts, and answering questions."""

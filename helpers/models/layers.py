@@ -72,7 +72,11 @@ class OutputLayer(nnx.Module):
         rows = hidden.reshape(-1, hidden.shape[-1]).astype(self.dtype)
         table = table.astype(self.dtype)
         # GPT-2's logits lie near -100, where bfloat16 has steps of 0.5. So sum in float32.
-        logits = jnp.einsum("nd,vd->nv", rows, table, preferred_element_type=jnp.float32)
+        product = partial(jnp.inner, preferred_element_type=jnp.float32)
+        if len(rows) > 64:
+            logits = product(rows, table)
+        else:  # In generation, a CPU is twice as fast this way round. XLA would turn it back.
+            logits = jax.lax.optimization_barrier(product(table, rows)).T
         return logits.reshape(*hidden.shape[:-1], len(table))
 
 

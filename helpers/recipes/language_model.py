@@ -61,6 +61,7 @@ def train_language_model(
         batches = shuffled_batches(blocks, size.batch_size, seed)
     except CourseError as error:
         raise CourseError(f"{corpus.source}: {error}") from None
+    tokenizer.model_max_length = block_size  # so that whoever loads it knows what it has read
     count = len(blocks["input_ids"])
     steps = steps or size.steps(count)
     plan = (

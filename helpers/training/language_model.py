@@ -51,7 +51,7 @@ class Scores:
 
     def __str__(self) -> str:
         return (
-            f"{self.bits_per_character:.2f} bits per character, perplexity {self.perplexity:,.1f} "
+            f"{self.bits_per_character:.2f} bits per character, perplexity {self.perplexity:,.2f} "
             f"({self.characters:,} characters, {self.tokens:,} tokens)"
         )
 

@@ -1,0 +1,121 @@
+"""Asking a model about a paragraph, in the format that it was trained on."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from transformers import PreTrainedTokenizerFast
+
+from helpers.data.bpe import encode
+from helpers.data.paragraphs import Paragraph, Question
+from helpers.data.rows import ANSWER, CLAUSE_END, QUESTION, SENTENCE_END
+from helpers.errors import CourseError
+from helpers.generation.batches import in_batches
+from helpers.generation.options import checked_options
+from helpers.generation.spans import Speller, copy_spans
+from helpers.generation.text import check_writer, encode_prompts, generate
+from helpers.models.gpt2 import GPT2
+from helpers.runtime.devices import Devices
+
+LEAST_WINDOW = 16  # tokens of the paragraph, however long the question is
+
+
+def ask(
+    model: GPT2,
+    tokenizer: PreTrainedTokenizerFast,
+    context: str,
+    question: str,
+    *,
+    span_only: bool = False,
+) -> str:
+    """The answer to one question. `answer_questions` takes many, and has more options."""
+    paragraph = Paragraph(context, (Question(question),))
+    return answer_questions(model, tokenizer, [paragraph], span_only=span_only)[0]
+
+
+def answer_questions(
+    model: GPT2,
+    tokenizer: PreTrainedTokenizerFast,
+    paragraphs: Sequence[Paragraph],
+    *,
+    span_only: bool = False,
+    block_size: int | None = None,
+    max_new_tokens: int = 32,
+    batch_size: int = 32,
+    devices: Devices | None = None,
+) -> list[str]:
+    """An answer for each question of each paragraph, in order. The known answers are not read.
+
+    `span_only` lets the model do nothing but copy from the paragraph. `block_size` is that of the
+    training, by default the tokenizer's `model_max_length`. Of a paragraph that is too long for
+    it, the model is shown the part that has most in common with the question.
+    """
+    check_writer(model, tokenizer)
+    checked_options({"max_new_tokens": max_new_tokens})
+    positions = model.config.n_positions
+    block_size = min(block_size or tokenizer.model_max_length, positions)
+    max_new_tokens = min(max_new_tokens, positions // 4)
+    windows, prompts = [], []
+    for paragraph in paragraphs:
+        for question in paragraph.questions:
+            asked = QUESTION + question.text + ANSWER
+            (ids,) = encode_prompts(model, tokenizer, [asked])
+            # An eighth of the block is left for the answer, which is enough for nearly all.
+            room = max(block_size * 7 // 8 - len(ids), LEAST_WINDOW)
+            room = min(room, positions - max_new_tokens - len(ids))
+            if room < 4:  # what one character can take
+                raise CourseError(
+                    f"The question {question.text!r:.60} has {len(ids):,} tokens, which leaves no "
+                    f"room in the model's {positions:,} positions. Shorten it."
+                )
+            windows.append(best_window(paragraph.context, question.text, tokenizer, room))
+            prompts.append(windows[-1] + asked)
+
+    options = {"max_new_tokens": max_new_tokens}
+    if not span_only:
+        return generate(
+            model, tokenizer, prompts, batch_size=batch_size, devices=devices, **options
+        )
+    if model.config.eos_token_id is None:
+        raise CourseError("To copy a span, a model has to end it. Load it with eos_token_id=.")
+    speller, encoded = Speller(tokenizer), encode_prompts(model, tokenizer, prompts)
+    spans: dict[int, str] = {}
+    for numbers, batch in in_batches(model, encoded, checked_options(options), batch_size, devices):
+        copied = copy_spans(batch, [windows[number] for number in numbers], speller)
+        spans.update(zip(numbers, copied, strict=True))
+    return [spans[number] for number in range(len(prompts))]
+
+
+def best_window(context: str, question: str, tokenizer: PreTrainedTokenizerFast, room: int) -> str:
+    """The stretch of at most `room` tokens that shares most with the question."""
+
+    def fits(start: int, end: int) -> bool:
+        return end - start <= 20 * room and len(encode(tokenizer, [context[start:end]])[0]) <= room
+
+    def furthest(start: int, ends: Sequence[int]) -> int:
+        count = bisect_right(ends, False, key=lambda end: not fits(start, end))
+        return ends[count - 1] if count and fits(start, ends[count - 1]) else start
+
+    if fits(0, len(context)):
+        return context
+    # As in training: whole sentences if they fit; failing that clauses; failing that, anything.
+    cuts = [0]
+    for sentence_end in ends_of(SENTENCE_END, context):
+        if fits(cuts[-1], sentence_end):
+            cuts.append(sentence_end)
+            continue
+        for end in [cuts[-1] + i for i in ends_of(CLAUSE_END, context[cuts[-1] : sentence_end])]:
+            while cuts[-1] < end:
+                cuts.append(max(furthest(cuts[-1], range(cuts[-1] + 1, end + 1)), cuts[-1] + 1))
+    spans = [(x, furthest(x, cuts[i + 1 : i + 1 + room])) for i, x in enumerate(cuts[:-1])]
+    return max((context[start:end] for start, end in spans), key=lambda x: overlap(x, question))
+
+
+def overlap(text: str, question: str) -> int:
+    """How many of the question's pairs of neighbouring characters occur in the text."""
+    text, question = text.lower(), question.lower()
+    return sum(pair in text for pair in {question[i : i + 2] for i in range(len(question) - 1)})
+
+
+def ends_of(pattern: re.Pattern[str], text: str) -> list[int]:
+    return sorted({match.end() for match in pattern.finditer(text)} - {0} | {len(text)})

@@ -1,0 +1,142 @@
+"""Prompts of any lengths, put into a few shapes and dealt out to the devices."""
+
+import secrets
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from helpers.data.examples import padded_length
+from helpers.data.loader import check_batch_size
+from helpers.errors import CourseError
+from helpers.generation.beams import beam_search
+from helpers.generation.decoding import EMPTY, Settings, decode, prefill
+from helpers.generation.options import Options
+from helpers.generation.sampling import tokens_to_rank
+from helpers.models.gpt2 import GPT2
+from helpers.runtime.devices import Devices, default_devices
+
+Ids = list[int]
+BY_ROW, WHOLE = PartitionSpec("rows"), PartitionSpec()
+
+
+class Batch:
+    """Some prompts that have been read into a cache, and can now be continued."""
+
+    def __init__(
+        self, model: GPT2, prompts: list[Ids], keys: np.ndarray, options: Options, devices: Devices
+    ) -> None:
+        self.options, self.count, config = options, len(prompts), model.config
+        # Rows, prompt columns and room each go up in powers of two.
+        each = 1 << (-(-len(prompts) // len(devices)) - 1).bit_length()
+        self.start = self.column = padded_length(max(map(len, prompts)), config.n_positions)
+        room = padded_length(max(options.max_new_tokens, 64), config.n_positions)
+        ids = np.full((each * len(devices), self.start), EMPTY, np.int32)
+        for row, prompt in enumerate(prompts):
+            ids[row, -len(prompt) :] = prompt
+        self.keys = np.resize(keys, (len(ids), 2)) if options.do_sample else None
+
+        self.mesh, self.vocabulary = Mesh(np.array(devices), "rows"), config.vocab_size
+        self.graph, weights = nnx.split(model)
+        self.weights = jax.device_put(weights, NamedSharding(self.mesh, WHOLE))
+        eos = config.eos_token_id  # one id, several, or none
+        self.end_ids = np.array([] if eos is None else eos, np.int32).reshape(-1)
+        self.rows = self._run(prefill, [ids], room=room)
+
+    def advance(self, tokens: int, permitted: np.ndarray | None = None) -> list[Ids]:
+        """Add up to this many tokens, and give each prompt's new ones so far, without its end."""
+        o, self.column = self.options, self.column + tokens
+        top_k = min(int(o.top_k or self.vocabulary), self.vocabulary)
+        floats = map(np.float32, (o.repetition_penalty, o.temperature, o.top_p, o.length_penalty))
+        penalty, temperature, top_p, length_penalty = floats
+        settings = Settings(
+            np.int32(self.column),
+            self.end_ids,
+            penalty,
+            temperature,
+            np.int32(top_k),
+            top_p,
+            length_penalty,
+        )
+        if o.num_beams > 1:
+            stopping = o.early_stopping if o.early_stopping == "never" else bool(o.early_stopping)
+            beams = int(o.num_beams)
+            ids = self._run(
+                beam_search, [self.rows], settings, beams=beams, early_stopping=stopping
+            )
+        else:
+            if permitted is not None:
+                permitted = np.resize(permitted, (len(self.rows.ids), self.vocabulary))
+            ranked = tokens_to_rank(top_k, o.top_p, self.vocabulary) if o.do_sample else 0
+            self.rows = self._run(
+                decode, [self.rows, self.keys, permitted], settings, ranked=ranked
+            )
+            ids = self.rows.ids
+        return [row[row != EMPTY].tolist() for row in np.asarray(ids)[: self.count, self.start :]]
+
+    @property
+    def is_done(self) -> bool:
+        is_full = self.column >= self.start + self.options.max_new_tokens
+        return is_full or bool(np.asarray(self.rows.done).all())
+
+    def _run(
+        self, function: Callable[..., Any], by_row: list[Any], *whole: Any, **fixed: Any
+    ) -> Any:
+        compiled = _compiled(function, self.graph, self.mesh, **fixed)
+        return compiled(self.weights, by_row[0], by_row[1:], whole)
+
+
+def in_batches(
+    model: GPT2, prompts: Sequence[Ids], options: Options, batch_size: int, devices: Devices | None
+) -> Iterator[tuple[list[int], Batch]]:
+    """Batches of about equal length, each with the numbers of its prompts. Checks come first."""
+    check_batch_size(batch_size)
+    positions, new = model.config.n_positions, options.max_new_tokens
+    for number, prompt in enumerate(prompts, 1):
+        if len(prompt) + new > positions:
+            which = f"Prompt {number}, of" if len(prompts) > 1 else "A prompt of"
+            raise CourseError(
+                f"{which} {len(prompt):,} tokens and {new:,} new ones do not fit the model's "
+                f"{positions:,} positions. Shorten the prompt, or ask for fewer new tokens."
+            )
+    if options.num_beams > model.config.vocab_size:
+        raise CourseError(f"num_beams must be at most the {model.config.vocab_size:,} tokens.")
+    devices, keys = devices or default_devices(), _keys(prompts, options.seed)
+    order = sorted(range(len(prompts)), key=lambda number: -len(prompts[number]))
+    groups = [order[i : i + batch_size] for i in range(0, len(order), batch_size)]
+    # One prompt needs only one device.
+    used = devices[: 1 << (min(len(prompts), batch_size) - 1).bit_length()]
+    return ((g, Batch(model, [prompts[n] for n in g], keys[g], options, used)) for g in groups)
+
+
+def _keys(prompts: Sequence[Ids], seed: int | None) -> np.ndarray:
+    """A prompt's luck does not depend on its neighbours. Each copy of it has luck of its own."""
+    seed, copies, keys = secrets.randbits(31) if seed is None else seed, Counter[int](), []
+    for prompt in prompts:
+        name = zlib.crc32(np.array(prompt, np.int32).tobytes())
+        copies[name] += 1
+        keys.append(np.random.SeedSequence([seed, name, copies[name]]).generate_state(2))
+    return np.array(keys, np.uint32)
+
+
+@lru_cache(maxsize=64)  # a new jit would compile again
+def _compiled(function: Callable[..., Any], graph: Any, mesh: Mesh, **fixed: Any) -> Any:
+    """Like `pmap`: each device runs `function` on its own rows. Lesson 8 explains meshes."""
+
+    def on_one_device(weights: Any, rows: Any, by_row: list[Any], whole: tuple[Any, ...]) -> Any:
+        return function(nnx.merge(graph, weights), rows, *by_row, *whole, **fixed)
+
+    on_all = jax.shard_map(
+        on_one_device,
+        mesh=mesh,
+        in_specs=(WHOLE, BY_ROW, BY_ROW, WHOLE),
+        out_specs=BY_ROW,
+        check_vma=False,
+    )
+    return jax.jit(on_all, donate_argnums=(1,) if function is decode else ())

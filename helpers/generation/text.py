@@ -1,0 +1,99 @@
+"""From prompts to text: all at once, or piece by piece."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from transformers import PreTrainedTokenizerFast
+
+from helpers.data.bpe import encode, end_id
+from helpers.errors import CourseError
+from helpers.generation.batches import Ids, in_batches
+from helpers.generation.options import checked_options
+from helpers.models.gpt2 import GPT2
+from helpers.models.vocabulary import check_fit
+from helpers.runtime.devices import Devices
+
+BROKEN = "\ufffd"  # what decoding gives for bytes that are not a whole character
+
+
+def generate(
+    model: GPT2,
+    tokenizer: PreTrainedTokenizerFast,
+    prompts: str | Sequence[str],
+    *,
+    batch_size: int = 32,
+    devices: Devices | None = None,
+    **options: Any,
+) -> list[str]:
+    """The text that follows each prompt, up to the end token or `max_new_tokens` (40).
+
+    By default it takes the likeliest token each time. `do_sample=True` draws one, with
+    `temperature`, `top_k`, `top_p` and `seed`. `num_beams` searches, with `length_penalty` and
+    `early_stopping`. `repetition_penalty` works with all three. docs/inference.md has the details.
+    """
+    ids = encode_prompts(model, tokenizer, [prompts] if isinstance(prompts, str) else prompts)
+    new_ids = generate_ids(model, ids, batch_size=batch_size, devices=devices, **options)
+    # The last token may stop part of the way through a character.
+    return [tokenizer.backend_tokenizer.decode(new).rstrip(BROKEN) for new in new_ids]
+
+
+def stream(
+    model: GPT2,
+    tokenizer: PreTrainedTokenizerFast,
+    prompt: str,
+    *,
+    devices: Devices | None = None,
+    **options: Any,
+) -> Iterator[str]:
+    """What `generate` gives for one prompt, as it is written, and only in whole characters."""
+    checked = checked_options(options)
+    if checked.num_beams > 1:
+        raise CourseError("Beam search knows its text only at the end. num_beams must be 1.")
+    ((_, batch),) = in_batches(
+        model, encode_prompts(model, tokenizer, [prompt]), checked, 1, devices
+    )
+
+    def pieces() -> Iterator[str]:
+        shown = 0
+        while not batch.is_done:
+            # All of it again, since a token may complete a character that an earlier one began.
+            text = tokenizer.backend_tokenizer.decode(batch.advance(1)[0]).replace(BROKEN, "")
+            if len(text) > shown:
+                yield text[shown:]
+                shown = len(text)
+
+    return pieces()  # so that a mistake is reported now, and not at the first piece
+
+
+def generate_ids(
+    model: GPT2,
+    prompts: Sequence[Ids],
+    *,
+    batch_size: int = 32,
+    devices: Devices | None = None,
+    **options: Any,
+) -> list[Ids]:
+    """As `generate`, from ids to ids. The end token is not included."""
+    checked = checked_options(options)
+    new_ids: dict[int, Ids] = {}
+    for numbers, batch in in_batches(model, prompts, checked, batch_size, devices):
+        new_ids.update(zip(numbers, batch.advance(checked.max_new_tokens), strict=True))
+    return [new_ids[number] for number in range(len(prompts))]
+
+
+def check_writer(model: Any, tokenizer: PreTrainedTokenizerFast) -> None:
+    if not isinstance(model, GPT2):
+        raise CourseError(f"A {type(model).__name__} does not write text. Give a GPT-2.")
+    check_fit(model, tokenizer)
+
+
+def encode_prompts(model: Any, tokenizer: PreTrainedTokenizerFast, texts: Any) -> list[Ids]:
+    """An empty prompt becomes the end token, after which a new text begins."""
+    check_writer(model, tokenizer)
+    texts = list(texts)
+    for number, text in enumerate(texts, 1):
+        if not isinstance(text, str):
+            raise CourseError(f"Prompt {number} is {text!r:.50}. A prompt has to be a text.")
+        if any("\ud800" <= character <= "\udfff" for character in text):
+            raise CourseError(f"Prompt {number} is not valid Unicode. Check its source's encoding.")
+    return [ids or [end_id(tokenizer)] for ids in encode(tokenizer, texts)]
