@@ -27,11 +27,12 @@ def test_train_then_generate_in_another_process(tmp_path, sample):
     assert scores.perplexity < 0.7 * len(tokenizer)  # so these are the trained weights
     card = (tmp_path / "README.md").read_text("utf-8")
     assert str(scores) in card and "qa_sample.json: 44 paragraphs" in card
+    assert tokenizer.model_max_length == 128  # the block size, for whoever asks it questions
     generation = json.loads((tmp_path / "generation_config.json").read_text("utf-8"))
     assert generation["eos_token_id"] == model.config.eos_token_id == tokenizer.eos_token_id
 
     result = in_new_process("generate", tmp_path, "玉山", PYTHONIOENCODING="ascii")
-    text = "玉山" + helpers.generate(model, tokenizer, "玉山")[0]
+    text = "玉山" + "".join(helpers.stream(model, tokenizer, "玉山"))
     assert result.stdout == text.encode("ascii", "backslashreplace").decode() + "\n"
     assert result.stderr == ""
 
@@ -99,3 +100,31 @@ def test_an_unknown_model_is_told_from_no_network(server, tmp_path, reachable):
 def test_env(capsys):
     assert main(["env"]) == 0
     assert f"jax              {sys.modules['jax'].__version__}\n" in capsys.readouterr().out
+
+
+def test_the_commands_for_inference(model, tokenizer, sample, tmp_path, capsys):
+    def printed(command, *arguments):
+        assert main([command, str(folder), *map(str, arguments)]) == 0
+        return capsys.readouterr().out.removesuffix("\n")
+
+    folder = helpers.save_model(model, tmp_path / "model", tokenizer=tokenizer)
+    drawn = helpers.stream(model, tokenizer, "山", do_sample=True, seed=0, top_k=9)
+    assert printed("generate", "山", "--do-sample", "--seed", 0, "--top-k", 9) == "山" + "".join(
+        drawn
+    )
+    (searched,) = helpers.generate(model, tokenizer, "山", num_beams=2, max_new_tokens=5)
+    assert printed("generate", "山", "--num-beams", 2, "--max-new-tokens", 5) == "山" + searched
+    span = helpers.ask(model, tokenizer, "玉山很高", "誰？", span_only=True)
+    assert printed("ask", "玉山很高", "誰？", "--span-only") == span != ""
+
+    (text := tmp_path / "text.txt").write_text(sample[0].context, "utf-8-sig")
+    scores = helpers.sliding_perplexity(model, tokenizer, sample[0].context, window=20, stride=7)
+    assert printed("perplexity", text, "--window", 20, "--stride", 7) == str(scores)
+
+    for wrong, message in [
+        (["generate", folder, "山", "--top-p", "2"], "top_p must be"),
+        (["score-answers", folder, SAMPLE, "--predictions", text], "has to be a new file"),
+    ]:
+        assert main(list(map(str, wrong))) == 1
+        output = capsys.readouterr()
+        assert message in output.err and output.out == ""

@@ -10,7 +10,7 @@ from helpers.data.bpe import encode
 from helpers.data.paragraphs import Paragraph, Question
 from helpers.data.rows import ANSWER, CLAUSE_END, QUESTION, SENTENCE_END
 from helpers.errors import CourseError
-from helpers.generation.batches import in_batches
+from helpers.generation.batches import end_ids, in_batches
 from helpers.generation.options import checked_options
 from helpers.generation.spans import Speller, copy_spans
 from helpers.generation.text import check_writer, encode_prompts, generate
@@ -62,7 +62,7 @@ def answer_questions(
             (ids,) = encode_prompts(model, tokenizer, [asked])
             # An eighth of the block is left for the answer, which is enough for nearly all.
             room = max(block_size * 7 // 8 - len(ids), LEAST_WINDOW)
-            room = min(room, positions - max_new_tokens - len(ids))
+            room = min(room, positions - max_new_tokens - len(ids) - 2)  # 2 for the seam
             if room < 4:  # what one character can take
                 raise CourseError(
                     f"The question {question.text!r:.60} has {len(ids):,} tokens, which leaves no "
@@ -76,7 +76,7 @@ def answer_questions(
         return generate(
             model, tokenizer, prompts, batch_size=batch_size, devices=devices, **options
         )
-    if model.config.eos_token_id is None:
+    if not len(end_ids(model)):
         raise CourseError("To copy a span, a model has to end it. Load it with eos_token_id=.")
     speller, encoded = Speller(tokenizer), encode_prompts(model, tokenizer, prompts)
     spans: dict[int, str] = {}

@@ -45,8 +45,7 @@ class Batch:
         self.mesh, self.vocabulary = Mesh(np.array(devices), "rows"), config.vocab_size
         self.graph, weights = nnx.split(model)
         self.weights = jax.device_put(weights, NamedSharding(self.mesh, WHOLE))
-        eos = config.eos_token_id  # one id, several, or none
-        self.end_ids = np.array([] if eos is None else eos, np.int32).reshape(-1)
+        self.end_ids = end_ids(model)
         self.rows = self._run(prefill, [ids], room=room)
 
     def advance(self, tokens: int, permitted: np.ndarray | None = None) -> list[Ids]:
@@ -100,7 +99,7 @@ def in_batches(
     positions, new = model.config.n_positions, options.max_new_tokens
     for number, prompt in enumerate(prompts, 1):
         if len(prompt) + new > positions:
-            which = f"Prompt {number}, of" if len(prompts) > 1 else "A prompt of"
+            which = f"Prompt {number}'s" if len(prompts) > 1 else "The prompt's"
             raise CourseError(
                 f"{which} {len(prompt):,} tokens and {new:,} new ones do not fit the model's "
                 f"{positions:,} positions. Shorten the prompt, or ask for fewer new tokens."
@@ -113,6 +112,13 @@ def in_batches(
     # One prompt needs only one device.
     used = devices[: 1 << (min(len(prompts), batch_size) - 1).bit_length()]
     return ((g, Batch(model, [prompts[n] for n in g], keys[g], options, used)) for g in groups)
+
+
+def end_ids(model: GPT2) -> np.ndarray:
+    """A config has one, several, or none. One made for another vocabulary may be out of range."""
+    eos = model.config.eos_token_id
+    ids = np.array([] if eos is None else eos, np.int32).reshape(-1)
+    return ids[ids < model.config.vocab_size]
 
 
 def _keys(prompts: Sequence[Ids], seed: int | None) -> np.ndarray:
