@@ -45,7 +45,12 @@ def test_drcds_scores(known, prediction, exact, f1):
 def test_scores_are_means_and_need_one_prediction_each():
     scores = score_answers(asking("甲乙") + asking("丙"), ["甲", "丙"])
     assert repr(scores) == "exact match 50.0%, F1 83.3% (2 questions)"
-    for paragraphs, predictions in ((asking("甲"), []), (asking("甲"), "甲"), ([], [])):
+    for paragraphs, predictions in (
+        (asking("甲"), []),
+        (asking("甲"), "甲"),
+        (asking("甲"), {"1": "甲"}),
+        ([], []),
+    ):
         with pytest.raises(CourseError, match="question"):
             score_answers(paragraphs, predictions)
 
@@ -170,5 +175,18 @@ def test_the_limits_of_a_window_and_its_characters(model, tokenizer):
     for options, message in [({"window": 129}, "128 positions"), ({"stride": 0}, "stride")]:
         with pytest.raises(CourseError, match=message):
             sliding_perplexity(model, tokenizer, "玉山很高", **options)
-    with pytest.raises(CourseError, match="at least 2 tokens"):
+    with pytest.raises(CourseError, match=r"at least 2 tokens.*has 0"):
         sliding_perplexity(model, tokenizer, "")
+
+
+def test_arguments_of_the_wrong_kind(model, tokenizer, sample, capsys):
+    for attempt, message in [
+        (lambda: answer_questions(model, tokenizer, sample[0]), "list of paragraphs"),
+        (lambda: helpers.ask(model, tokenizer, "山", sample[0].questions[0]), "one text"),
+        (lambda: helpers.generate(model, tokenizer, tokenizer("山")), "list of texts"),
+        (lambda: helpers.generate(model, "folder", "山"), "load_tokenizer"),
+        (lambda: sliding_perplexity(model, tokenizer, "a.txt", stride=2.0), "whole number"),
+    ]:
+        with pytest.raises(CourseError, match=message):
+            attempt()
+    assert "For a file, pass its contents" in capsys.readouterr().err

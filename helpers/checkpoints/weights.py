@@ -62,4 +62,4 @@ def _start_generators(module: nnx.Module) -> None:
             return jax.random.split(jax.random.key(number), x.shape)
         return jnp.zeros(x.shape, x.dtype)
 
-    nnx.update(module, tree.unflatten(start(*item) for item in enumerate(shapes)))
+    nnx.update(module, jax.tree.unflatten(tree, [start(*item) for item in enumerate(shapes)]))

@@ -3,12 +3,12 @@
 import re
 import string
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from helpers.data.paragraphs import Paragraph
 from helpers.errors import CourseError
-from helpers.generation.answers import overlap
+from helpers.generation.answers import check_paragraphs, overlap
 
 IGNORED = set(string.punctuation + "《》？，。、；：")  # SQuAD's list, and what DRCD's authors add
 
@@ -29,11 +29,15 @@ class AnswerScores:
 
 def score_answers(paragraphs: Sequence[Paragraph], predictions: Sequence[str]) -> AnswerScores:
     """One prediction for each question, in order. The known answer that suits it best counts."""
+    check_paragraphs(paragraphs)
     questions = [question for paragraph in paragraphs for question in paragraph.questions]
     if not questions:
         raise CourseError("There are no questions to score.")
-    if isinstance(predictions, str) or len(predictions) != len(questions):
-        raise CourseError(f"Give a list of {len(questions):,} predictions, one for each question.")
+    are_texts = not isinstance(predictions, str | Mapping) and all(
+        isinstance(prediction, str) for prediction in predictions
+    )
+    if not are_texts or len(predictions) != len(questions):
+        raise CourseError(f"Give a list of {len(questions):,} texts, one for each question.")
     exact, f1 = 0, 0.0
     for question, prediction in zip(questions, map(_normal, predictions), strict=True):
         # A question that its paragraph does not answer is rightly answered by nothing.
@@ -45,6 +49,7 @@ def score_answers(paragraphs: Sequence[Paragraph], predictions: Sequence[str]) -
 
 def guess_answers(paragraphs: Sequence[Paragraph]) -> list[str]:
     """A baseline: for each question, the clause of its paragraph that shares most with it."""
+    check_paragraphs(paragraphs)
     guesses = []
     for paragraph in paragraphs:
         clauses = re.split(r"[，。！？；\n]|[,.!?;](?=\s|$)", paragraph.context)

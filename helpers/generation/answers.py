@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
+from typing import Any
 
 from transformers import PreTrainedTokenizerFast
 
@@ -13,7 +14,7 @@ from helpers.errors import CourseError
 from helpers.generation.batches import end_ids, in_batches
 from helpers.generation.options import checked_options
 from helpers.generation.spans import Speller, copy_spans
-from helpers.generation.text import check_writer, encode_prompts, generate
+from helpers.generation.text import check_text, check_writer, encode_prompts, generate
 from helpers.models.gpt2 import GPT2
 from helpers.runtime.devices import Devices
 
@@ -27,10 +28,13 @@ def ask(
     question: str,
     *,
     span_only: bool = False,
+    **options: Any,
 ) -> str:
-    """The answer to one question. `answer_questions` takes many, and has more options."""
+    """The answer to one question. It takes the options of `answer_questions`."""
+    check_text("paragraph", context)
+    check_text("question", question)
     paragraph = Paragraph(context, (Question(question),))
-    return answer_questions(model, tokenizer, [paragraph], span_only=span_only)[0]
+    return answer_questions(model, tokenizer, [paragraph], span_only=span_only, **options)[0]
 
 
 def answer_questions(
@@ -51,6 +55,7 @@ def answer_questions(
     it, the model is shown the part that has most in common with the question.
     """
     check_writer(model, tokenizer)
+    check_paragraphs(paragraphs)
     checked_options({"max_new_tokens": max_new_tokens})
     positions = model.config.n_positions
     block_size = min(block_size or tokenizer.model_max_length, positions)
@@ -84,6 +89,11 @@ def answer_questions(
         copied = copy_spans(batch, [windows[number] for number in numbers], speller)
         spans.update(zip(numbers, copied, strict=True))
     return [spans[number] for number in range(len(prompts))]
+
+
+def check_paragraphs(paragraphs: Any) -> None:
+    if not isinstance(paragraphs, Sequence) or not all(type(x) is Paragraph for x in paragraphs):
+        raise CourseError(f"Give a list of paragraphs, as read_qa returns, not {paragraphs!r:.50}.")
 
 
 def best_window(context: str, question: str, tokenizer: PreTrainedTokenizerFast, room: int) -> str:

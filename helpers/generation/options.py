@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from helpers.errors import CourseError, first_few, notice
 
-SAMPLING, BEAMS = ("temperature", "top_k", "top_p"), ("length_penalty", "early_stopping")
+SAMPLING, BEAMS = ("temperature", "top_k", "top_p", "seed"), ("length_penalty", "early_stopping")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from transformers import PreTrainedTokenizerFast
 from helpers.data.loader import ordered_batches
 from helpers.data.packing import Tokens, pack
 from helpers.errors import CourseError
-from helpers.generation.text import encode_prompts
+from helpers.generation.text import check_text, encode_prompts
 from helpers.models.gpt2 import GPT2
 from helpers.runtime.devices import Devices, default_devices
 from helpers.training.evaluation import evaluate
@@ -28,14 +28,15 @@ def sliding_perplexity(
     By default the window is what the model was trained on, and the stride half of it. A window's
     first token has nothing to be predicted from, and so is scored only by an earlier window.
     """
-    (ids,) = encode_prompts(model, tokenizer, [text])
+    check_text("text", text)
+    ids = encode_prompts(model, tokenizer, [text])[0] if text else []
     positions = model.config.n_positions
     window = min(tokenizer.model_max_length, positions) if window is None else window
     stride = window // 2 if stride is None else stride
-    if not 2 <= window <= positions:
+    if not isinstance(window, int | np.integer) or not 2 <= window <= positions:
         raise CourseError(f"The window must be 2 to the model's {positions:,} positions: {window}.")
-    if not 1 <= stride <= window:
-        raise CourseError(f"The stride must be from 1 to the window's {window:,}, not {stride}.")
+    if not isinstance(stride, int | np.integer) or not 1 <= stride <= window:
+        raise CourseError(f"The stride must be a whole number from 1 to {window:,}, not {stride}.")
     ids = ids[: None if max_tokens is None else max(max_tokens, 0)]
     if len(ids) < 2:
         raise CourseError(f"A score needs at least 2 tokens, and this text has {len(ids)}.")

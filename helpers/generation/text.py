@@ -1,12 +1,13 @@
 """From prompts to text: all at once, or piece by piece."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from transformers import PreTrainedTokenizerFast
 
 from helpers.data.bpe import encode, end_id
-from helpers.errors import CourseError
+from helpers.errors import CourseError, notice
 from helpers.generation.batches import Ids, in_batches
 from helpers.generation.options import checked_options
 from helpers.models.gpt2 import GPT2
@@ -84,12 +85,24 @@ def generate_ids(
 def check_writer(model: Any, tokenizer: PreTrainedTokenizerFast) -> None:
     if not isinstance(model, GPT2):
         raise CourseError(f"A {type(model).__name__} does not write text. Give a GPT-2.")
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise CourseError(f"Give a tokenizer from load_tokenizer, not {tokenizer!r:.50}.")
     check_fit(model, tokenizer)
+
+
+def check_text(name: str, text: Any) -> None:
+    """A file's name in the place of its contents would be read as a very short text."""
+    if not isinstance(text, str):
+        raise CourseError(f"The {name} has to be one text, not {text!r:.50}.")
+    if re.fullmatch(r"[^\n\0]{1,200}\.(txt|json|jsonl|md)", text):
+        notice(f"The {name} is taken as it stands: {text!r}. For a file, pass its contents.")
 
 
 def encode_prompts(model: Any, tokenizer: PreTrainedTokenizerFast, texts: Any) -> list[Ids]:
     """An empty prompt becomes the end token, after which a new text begins."""
     check_writer(model, tokenizer)
+    if isinstance(texts, Mapping) or not isinstance(texts, Iterable):
+        raise CourseError(f"Give the prompts as a list of texts, not as {texts!r:.50}.")
     texts = list(texts)
     for number, text in enumerate(texts, 1):
         if not isinstance(text, str):

@@ -19,7 +19,9 @@ def score_file(folder: PathLike, data: PathLike, held_out: bool, out: PathLike |
         raise CourseError(f"{out} has to be a new file in a folder that exists. Choose another.")
     paragraphs = split_by_article(read_qa(data))[1] if held_out else read_qa(data)
     questions = [question for paragraph in paragraphs for question in paragraph.questions]
-    if not any(question.answers for question in questions) and not (out and questions):
+    if not questions:
+        raise CourseError(f"{'The held-out part of ' * held_out}{data} has no questions.")
+    if not out and not any(question.answers for question in questions):
         raise CourseError(f"{data} has no answers to score against. Use --predictions to see ours.")
     model, tokenizer = load_model(folder), load_tokenizer(folder)
 

@@ -31,7 +31,7 @@ def lm_loss(model: GPT2, batch: Any, dropout_keys: Array | None = None) -> Sums:
     return {"loss": jnp.sum(losses * batch["weights"]), "count": jnp.sum(batch["weights"])}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Scores:
     """How well a model predicts some text. Lower is better."""
 
@@ -49,7 +49,7 @@ class Scores:
         """Comparable between any models that are scored on the same text."""
         return self.total_loss / math.log(2) / self.characters
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return (
             f"{self.bits_per_character:.2f} bits per character, perplexity {self.perplexity:,.2f} "
             f"({self.characters:,} characters, {self.tokens:,} tokens)"
