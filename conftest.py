@@ -1,6 +1,7 @@
 """Settings for every test run. Notebook kernels inherit them through the environment."""
 
 import os
+import signal
 import tempfile
 
 _scratch = tempfile.TemporaryDirectory(prefix="hub-to-tpu-")
@@ -13,6 +14,8 @@ os.environ.update(
     JAX_COMPILATION_CACHE_DIR=f"{_scratch.name}/compiled",
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.2",
 )
+# A shell starts a background job with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_unconfigure():

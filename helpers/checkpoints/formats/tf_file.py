@@ -46,7 +46,7 @@ def write(path: Path, tensors: dict[str, np.ndarray], is_shard: bool) -> None:
                 own = {name: x for name, x in tensors.items() if f"{name}/".startswith(starts)}
                 named = {f"{MODEL_NAME}/{name}": x for name, x in own.items()}
                 _write_group(file.create_group(layer), "weight_names", named)
-    path.write_bytes(image.getbuffer())
+    path.write_bytes(image.getvalue())
 
 
 def _find_tensors(file: Any) -> dict[str, Any]:
