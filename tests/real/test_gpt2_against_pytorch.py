@@ -1,5 +1,7 @@
 """PyTorch as the oracle, on tiny models and on real ones. What is missing fails; nothing skips."""
 
+import copy
+
 import jax
 import numpy as np
 import pytest
@@ -38,8 +40,11 @@ def assert_same_gradients(ours, theirs, ids, tolerance):
         return sums["loss"] / sums["count"]
 
     grads = named_tensors(nnx.merge(graph, jax.jit(jax.grad(mean_loss))(params)))
-    theirs(torch.tensor(ids), labels=torch.tensor(ids)).loss.backward()
-    wanted = {name: parameter.grad.numpy() for name, parameter in theirs.named_parameters()}
+    # In float64: on some CPUs, PyTorch's own float32 gradients of GPT-2 are off by over 1e-3.
+    exact, tokens = copy.deepcopy(theirs).double(), torch.tensor(ids)
+    logits = exact(tokens).logits[:, :-1]
+    torch.nn.functional.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten()).backward()
+    wanted = {name: parameter.grad.numpy() for name, parameter in exact.named_parameters()}
     assert grads.keys() == wanted.keys()
     for name, grad in wanted.items():  # measured against each tensor's own size
         assert np.abs(grads[name] - grad).max() <= tolerance * np.abs(grad).max(), name
