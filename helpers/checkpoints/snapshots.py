@@ -4,6 +4,7 @@ import glob
 import json
 import re
 import shutil
+import time
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -45,7 +46,7 @@ def write_draft(folder: Path, arrays: dict[str, np.ndarray], record: dict[str, A
         for path in [*files, manifest]:
             flush(path)
     except (OSError, ValueError) as error:  # TensorStore, under Orbax, raises ValueError
-        shutil.rmtree(draft, ignore_errors=True)
+        _clear_away(draft)
         reason = re.search(r"No space left|Disk quota exceeded|File too large", str(error))
         raise OSError(reason[0] if reason else str(error)[:200]) from error
 
@@ -105,6 +106,15 @@ def read_arrays(snapshot: Path, wanted: dict[str, Any]) -> dict[str, np.ndarray]
         }
     except (OSError, ValueError, KeyError) as error:
         raise DamagedError(f"Orbax cannot read it: {str(error)[:200]}") from None
+
+
+def _clear_away(draft: Path) -> None:
+    """When one of Orbax's writes fails, the others go on, and can make the folder again."""
+    for _ in range(5):
+        shutil.rmtree(draft, ignore_errors=True)
+        time.sleep(1)
+        if not draft.exists():
+            return
 
 
 def _not_empty(arrays: dict[str, Any]) -> dict[str, Any]:
