@@ -20,7 +20,14 @@ from helpers.data.readers import read_paragraphs, read_qa
 from helpers.data.rows import ANSWER, END, QUESTION, question_rows, window_rows
 from helpers.data.stratify import split_by_label
 from helpers.data.tables.read import read_labelled
-from helpers.display.diagrams import draw_bert, draw_data_parallel, draw_gpt2, draw_sharding
+from helpers.display.diagrams import (
+    draw_bert,
+    draw_collectives,
+    draw_data_parallel,
+    draw_gpt2,
+    draw_sharding,
+)
+from helpers.display.pieces import plot_pieces
 from helpers.display.playground import playground
 from helpers.display.plots import (
     figure,
@@ -52,6 +59,8 @@ from helpers.recipes.starts import base_model, cached_tokenizer
 from helpers.runtime.chips import TPU_CHIPS
 from helpers.runtime.devices import setup
 from helpers.runtime.folders import sample_path
+from helpers.sharding.layout import mesh_layout
+from helpers.sharding.partitions import PARTITIONS
 from helpers.training.classification import classifier_loss, classify, predict, score_labels
 from helpers.training.evaluation import evaluate
 from helpers.training.language_model import lm_loss, score_texts
@@ -62,6 +71,7 @@ from helpers.training.steps import (
     TrainState,
     make_eval_step,
     make_train_step,
+    mesh_step,
     pmap_step,
     replicate,
     unreplicate,
@@ -71,6 +81,7 @@ __all__ = [
     "ANSWER",
     "END",
     "GPT2",
+    "PARTITIONS",
     "QUESTION",
     "TPU_CHIPS",
     "Bert",
@@ -90,6 +101,7 @@ __all__ = [
     "classify",
     "convert",
     "draw_bert",
+    "draw_collectives",
     "draw_data_parallel",
     "draw_gpt2",
     "draw_sharding",
@@ -113,6 +125,8 @@ __all__ = [
     "make_optimizer",
     "make_schedule",
     "make_train_step",
+    "mesh_layout",
+    "mesh_step",
     "ordered_batches",
     "playground",
     "plot_attention",
@@ -120,6 +134,7 @@ __all__ = [
     "plot_blocks",
     "plot_confusion",
     "plot_history",
+    "plot_pieces",
     "plot_shards",
     "plot_stacks",
     "pmap_step",

@@ -93,7 +93,7 @@ def test_new_prompts_and_settings_do_not_compile_again(model, tokenizer, monkeyp
     traces, hidden_states = [], helpers.GPT2.hidden_states
     counting = lambda *args, **named: traces.append(1) or hidden_states(*args, **named)  # noqa: E731
     monkeypatch.setattr(helpers.GPT2, "hidden_states", counting)
-    batches._compiled.cache_clear()
+    batches.compiled.cache_clear()
     generate(model, tokenizer, ["山"] * 4, do_sample=True)
     assert len(traces) == 2  # the prefill and the loop
     others = {"temperature": 2, "top_k": 7, "top_p": 0.5, "repetition_penalty": 1.1, "seed": 5}

@@ -1,11 +1,21 @@
 import threading
+from itertools import pairwise
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import CourseError, ordered_batches, prefetch, shard_batch, shuffled_batches
+from helpers import (
+    CourseError,
+    grouped_batches,
+    ordered_batches,
+    prefetch,
+    shard_batch,
+    shuffled_batches,
+)
+from helpers.data.examples import Examples
+from helpers.data.loader import Share, take_share
 
 
 def numbered(rows):
@@ -37,6 +47,23 @@ def test_ordered_batches_keep_one_shape_and_every_row(rows, batch_size, devices)
     )
     assert dealt.shape[1] == devices
     assert list(dealt[dealt > 0]) == list(range(1, rows + 1))
+
+
+@given(st.integers(1, 12), st.lists(st.integers(1, 3), min_size=1, max_size=4), st.integers(0, 9))
+def test_the_processes_shares_join_up_to_the_batch(batch_size, devices_of_each, step):
+    texts = [np.arange(1, 2 + 3 * row) for row in range(13)]
+    examples = Examples(texts, texts, np.arange(13), 64, 0)
+    edges = np.cumsum([0, *devices_of_each])
+    shares = [Share(start, stop, edges[-1]) for start, stop in pairwise(edges)]
+    for batch_at in (
+        shuffled_batches(numbered(13), batch_size),
+        grouped_batches(examples, batch_size),
+    ):
+        whole = batch_at(step)
+        for parts in [batch_at(step, x) for x in shares], [take_share(whole, x) for x in shares]:
+            for name, dealt in shard_batch(whole, edges[-1]).items():
+                joined = np.concatenate([part[name] for part in parts])
+                np.testing.assert_array_equal(joined, np.concatenate(dealt), strict=True)
 
 
 def test_prefetch_works_ahead_but_not_without_limit():

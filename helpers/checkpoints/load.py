@@ -24,7 +24,9 @@ from helpers.models.config import FrozenConfig
 from helpers.models.gpt2 import GPT2
 from helpers.models.layers import Model
 from helpers.models.options import BERT_REFUSED, check_bert_options, check_gpt2_options
+from helpers.runtime.devices import Devices
 from helpers.runtime.folders import PathLike
+from helpers.sharding.layout import Layout, mesh_layout
 
 MODEL_TYPES: dict[str, Any] = {  # the config's class, its check, and a model to suggest
     "gpt2": (GPT2Config, check_gpt2_options, "distilbert/distilgpt2"),
@@ -64,12 +66,15 @@ def load_model(
     labels: Sequence[object] | int | None = None,
     seed: int = 0,
     report: Report = notice,
+    strategy: str | None = None,
+    devices: Devices | None = None,
     **changes: Any,
 ) -> Any:
     """A `GPT2`, a `BertClassifier` or a bare `Bert` with its trained weights, in float32.
 
     `labels`, the names of the classes or their number, puts a new classifier on a BERT, drawn
     from `seed`. `report` is told of new and unused tensors. `changes` override config options.
+    With a mesh `strategy`, each tensor goes straight into its shards on `devices`.
     """
     if "num_labels" in changes:
         raise CourseError("For a new classifier, pass labels= in place of num_labels=.")
@@ -92,14 +97,17 @@ def load_model(
 
     # Shapes only: random weights would cost time, and could hide a missing tensor.
     model = nnx.eval_shape(lambda: kind(config, rngs=nnx.Rngs(0)))
-    fill(model, weights, str(name_or_folder), report, new, seed)
+    fill(model, weights, str(name_or_folder), report, new, seed, _layout(model, strategy, devices))
     return model
 
 
-def load_weights(module: Model, folder: PathLike) -> Model:
+def load_weights(
+    module: Model, folder: PathLike, *, strategy: str | None = None, devices: Devices | None = None
+) -> Model:
     """Put the weights that `save_model` wrote into any NNX module, and return that module."""
     check_module(module)
-    fill(module, open_weights(folder, notice), str(folder), notice)
+    layout = _layout(module, strategy, devices)
+    fill(module, open_weights(folder, notice), str(folder), notice, layout=layout)
     return module
 
 
@@ -122,6 +130,12 @@ def load_tokenizer(name_or_folder: PathLike) -> PreTrainedTokenizerFast:
             "Copy or download them again."
         ) from None
     return tokenizer
+
+
+def _layout(model: nnx.Module, strategy: str | None, devices: Devices | None) -> Layout | None:
+    if strategy is None and devices is not None:
+        raise CourseError('devices= needs a strategy for them, such as strategy="fsdp".')
+    return None if strategy in (None, "pmap") else mesh_layout(model, str(strategy), devices)
 
 
 def _label_options(labels: Sequence[object] | int) -> dict[str, Any]:

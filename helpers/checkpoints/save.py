@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import jax
 import numpy as np
 from flax import nnx
 from transformers import GenerationConfig, PreTrainedTokenizerFast
@@ -24,6 +25,7 @@ from helpers.models.config import FrozenConfig
 from helpers.models.gpt2 import GPT2
 from helpers.models.vocabulary import check_fit
 from helpers.runtime.folders import PathLike
+from helpers.runtime.processes import is_first, to_first, wait_for_all
 
 SETTINGS_FILES = [*CONFIG_FILES, "generation_config.json"]
 
@@ -41,10 +43,27 @@ def save_model(
 
     `format` is "safetensors", "pytorch", "flax" or "tf". `facts`, such as the data and the scores,
     go into the card. An earlier model in the folder is replaced once the new one is complete;
-    other files are left alone.
+    other files are left alone. Of several processes, all have to call it, and the first writes.
     """
     check_module(model)
     shard_bytes, folder = check_request(format, max_shard_size), check_destination(folder)
+    if jax.process_count() > 1:
+        model = nnx.clone(model)
+        nnx.update(model, to_first(nnx.state(model, nnx.Not(nnx.RngState))))
+    if is_first():
+        _write_model(model, folder, tokenizer, format, shard_bytes, facts)
+    wait_for_all()
+    return folder
+
+
+def _write_model(
+    model: nnx.Module,
+    folder: Path,
+    tokenizer: PreTrainedTokenizerFast | None,
+    format: str,
+    shard_bytes: int,
+    facts: Mapping[str, object] | None,
+) -> None:
     # A module of the reader's own is saved with the config of the model of ours that it holds.
     inner = [part for _, part in nnx.iter_graph(model) if isinstance(part, GPT2 | Bert)]
     if tokenizer is not None and len(inner) == 1:
@@ -75,7 +94,6 @@ def save_model(
         if tokenizer is not None:
             save_tokenizer(tokenizer, draft)
         mention_old_tokenizer(draft, folder)
-    return folder
 
 
 def save_tokenizer(tokenizer: PreTrainedTokenizerFast, folder: PathLike) -> None:

@@ -30,14 +30,20 @@ def list_snapshots(folder: Path) -> list[Path]:
     return sorted(found, key=lambda path: int(path.name.removeprefix("step-")))
 
 
-def write_draft(folder: Path, arrays: dict[str, np.ndarray], record: dict[str, Any]) -> None:
-    """Write a whole snapshot under a name that no reader looks for. `publish` renames it."""
-    draft, cpu = folder / WRITING, jax.local_devices(backend="cpu")[0]
+def write_draft(folder: Path, arrays: dict[str, Any], record: dict[str, Any]) -> None:
+    """Write a whole snapshot under a name that no reader looks for. `publish` renames it.
+
+    One process does this alone, so it has to have all of each array.
+    """
+    draft, arrays = folder / WRITING, _not_empty(arrays)
+    if jax.process_count() == 1:  # with more, Orbax takes only JAX arrays that span them all
+        # As JAX arrays, which share NumPy's memory. Orbax would make a copy of NumPy's own.
+        plain = {name: x for name, x in arrays.items() if isinstance(x, np.ndarray)}
+        arrays |= jax.device_put(plain, jax.local_devices(backend="cpu")[0])
     try:
         remove([draft])
         draft.mkdir(parents=True)
-        # As JAX arrays, which share NumPy's memory. Orbax would make a copy of NumPy's own.
-        _orbax(draft).save(draft.resolve() / "state", jax.device_put(_not_empty(arrays), cpu))
+        _orbax(draft).save(draft.resolve() / "state", arrays)
         (draft / "run.json").write_text(json.dumps(record), "utf-8")
         files = sorted(path for path in draft.rglob("*") if path.is_file())
         sums = {path.relative_to(draft).as_posix(): _checksum(path) for path in files}
@@ -93,13 +99,23 @@ def read_record(snapshot: Path) -> dict[str, Any]:
     return json.loads((snapshot / "run.json").read_bytes())
 
 
-def read_arrays(snapshot: Path, wanted: dict[str, Any]) -> dict[str, np.ndarray]:
-    """`wanted` has each array's name, and its shape and dtype."""
+def read_arrays(
+    snapshot: Path, wanted: dict[str, Any], shardings: dict[str, Any]
+) -> dict[str, Any]:
+    """`wanted` has each array's name, and its shape and dtype.
+
+    Of an array with a sharding, each device reads just its piece. The others come as NumPy's.
+    """
     import orbax.checkpoint as ocp
 
-    as_numpy = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in _not_empty(wanted)}
+    how = {
+        name: ocp.ArrayRestoreArgs(sharding=shardings[name])
+        if name in shardings and x.ndim
+        else ocp.RestoreArgs(restore_type=np.ndarray)
+        for name, x in _not_empty(wanted).items()
+    }
     try:
-        arrays = _orbax(snapshot).restore(snapshot.resolve() / "state", restore_args=as_numpy)
+        arrays = _orbax(snapshot).restore(snapshot.resolve() / "state", restore_args=how)
         return {
             name: arrays[name].reshape(x.shape) if x.size else np.zeros(x.shape, x.dtype)
             for name, x in wanted.items()
@@ -126,7 +142,12 @@ def _orbax(folder: Path) -> Any:
 
     # Orbax's usual few large files come out incomplete under a path that reads as a glob pattern.
     few_files = not glob.has_magic(str(folder.resolve()))
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_ocdbt=few_files, use_compression=False))
+    me = ocp.multihost.process_index()  # which waits for no other process
+    alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
+    handler = ocp.PyTreeCheckpointHandler(
+        use_ocdbt=few_files, use_compression=False, multiprocessing_options=alone
+    )
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 
 def _checksum(path: Path) -> int:

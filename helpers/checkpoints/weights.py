@@ -9,9 +9,10 @@ import numpy as np
 from flax import nnx
 
 from helpers.checkpoints.matching import by_standard_name, check_tensors
-from helpers.checkpoints.names import ARCHITECTURES, find_slots
+from helpers.checkpoints.names import ARCHITECTURES, Slot, find_slots
 from helpers.checkpoints.reading import Report, Weights
 from helpers.errors import first_few
+from helpers.sharding.layout import Layout, put
 
 
 def fill(
@@ -21,8 +22,16 @@ def fill(
     report: Report,
     new: Collection[str] = (),
     seed: int = 0,
+    layout: Layout | None = None,
 ) -> None:
     """Read `module`'s weights, except for the linear layers named in `new`."""
+
+    def placed(slot: Slot, value: np.ndarray) -> Any:
+        path = ".".join(map(str, slot.path))
+        array = put(value, layout.sharding(path, value.shape)) if layout else jax.device_put(value)
+        # Waiting for each copy keeps the tensors from piling up on their way to the device.
+        return slot.holding(array.block_until_ready())
+
     table = ARCHITECTURES[type(module)][1] if type(module) in ARCHITECTURES else None
     standard = table.standard_name if table else str
     slots = {standard(name): slot for name, slot in find_slots(module).items()}
@@ -35,13 +44,12 @@ def fill(
     for name, tensor in weights.read(places):
         slot = places[name]
         value = np.asarray(tensor.T if slot.transposed else tensor, slot.header.dtype)
-        # Waiting for each copy keeps the tensors from piling up on their way to the device.
-        filled[slot.path] = slot.holding(jax.device_put(value).block_until_ready())
+        filled[slot.path] = placed(slot, value)
     for name in fresh:
         spread = 0 if name.endswith("bias") else module.config.initializer_range
         random = np.random.default_rng([seed, *name.encode()])
         value = random.normal(0, spread, slots[name].variable.shape)
-        filled[slots[name].path] = slots[name].holding(jnp.asarray(value, "float32"))
+        filled[slots[name].path] = placed(slots[name], value.astype("float32"))
 
     if fresh:
         report(f"These tensors are new, and have to be trained: {first_few(fresh)}.")

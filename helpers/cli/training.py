@@ -16,6 +16,7 @@ from helpers.recipes.language_model import train_language_model
 from helpers.recipes.starts import STARTS
 from helpers.runtime.devices import setup
 from helpers.runtime.sizes import SIZES
+from helpers.sharding.layout import STRATEGIES, check_strategy
 
 
 def add_commands(command: Command) -> None:
@@ -34,7 +35,7 @@ def add_commands(command: Command) -> None:
     add("--steps", type=whole(1), metavar="N", help=f"training steps {by_size}")
     add("--learning-rate", type=rate, metavar="RATE", help=f"at its peak {by_size}")
     add("--seed", type=whole(0), default=0, metavar="N", help="for order, dropout and new weights")
-    _add_resuming(add)
+    _add_running(add)
 
     add = command("train-classifier", "Train a BERT on your own labels.", _train_classifier)
     kinds = "CSV, TSV, JSON, JSON Lines, Parquet, .xlsx, a saved data set, or one on the Hub"
@@ -56,13 +57,22 @@ def add_commands(command: Command) -> None:
     add("--steps", type=whole(1), metavar="N", help="training steps, in place of --epochs")
     add("--learning-rate", type=rate, metavar="RATE", help="at its peak (default: by model width)")
     add("--seed", type=whole(0), default=0, metavar="N", help="for the split, order and dropout")
-    _add_resuming(add)
+    _add_running(add)
 
 
-def _add_resuming(add: Add) -> None:
+def _add_running(add: Add) -> None:
+    names = f"pmap (default), {', '.join(STRATEGIES)}, or such as tensor:2"
+    add("--strategy", type=_strategy, metavar="NAME", help=f"for several devices: {names}")
     by_time = "(default: saving gets a twentieth of the time)"
     add("--save-every", type=whole(1), metavar="N", help=f"steps between saves {by_time}")
     add("--restart", action="store_true", help="discard the run in FOLDER/checkpoints")
+
+
+def _strategy(text: str) -> str:
+    try:
+        return text if text == "pmap" else check_strategy(text)
+    except CourseError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _train_lm(options: argparse.Namespace) -> None:
@@ -85,6 +95,7 @@ def _train_lm(options: argparse.Namespace) -> None:
         answers_only=options.answers_only,
         seed=options.seed,
         devices=course.devices,
+        strategy=options.strategy,
         save_every=options.save_every,
         restart=options.restart,
     )
@@ -107,5 +118,8 @@ def _train_classifier(options: argparse.Namespace) -> None:
         base=options.model,
         size=course.size,
         devices=course.devices,
-        **{name: getattr(options, name) for name in (*settings, "save_every", "restart")},
+        **{
+            name: getattr(options, name)
+            for name in (*settings, "strategy", "save_every", "restart")
+        },
     )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from transformers import PreTrainedTokenizerFast
 
-from helpers.data.loader import Batch, check_batch_size
+from helpers.data.loader import EVERYTHING, Batch, Share, check_batch_size
 from helpers.errors import CourseError, notice
 
 SHORTEST_SHAPE = 16
@@ -76,7 +76,7 @@ def padded_length(length: int, max_length: int) -> int:
     return min(max(SHORTEST_SHAPE, 1 << (int(length) - 1).bit_length()), max_length)
 
 
-def grouped_batches(examples: Examples, batch_size: int, seed: int = 0) -> Callable[[int], Batch]:
+def grouped_batches(examples: Examples, batch_size: int, seed: int = 0) -> Callable[..., Batch]:
     """A function from a step's number to its batch, whose rows pad to about the same length.
 
     An epoch is ceil(examples / batch_size) steps, and visits every example once.
@@ -94,9 +94,9 @@ def grouped_batches(examples: Examples, batch_size: int, seed: int = 0) -> Calla
         rows = rows[np.argsort(-shapes[rows], kind="stable")]  # still shuffled within a shape
         return [rows[start : start + batch_size] for start in random.permutation(starts)]
 
-    def batch_at(step: int) -> Batch:
+    def batch_at(step: int, share: Share = EVERYTHING) -> Batch:
         epoch, number = divmod(step, len(starts))
-        return _make_batch(examples, plan(epoch)[number], batch_size)
+        return _make_batch(examples, plan(epoch)[number], share.of(batch_size))
 
     return batch_at
 
@@ -106,15 +106,16 @@ def sorted_batches(examples: Examples, batch_size: int) -> Iterator[Batch]:
     check_batch_size(batch_size)
     rows = np.argsort(-examples.lengths, kind="stable")
     for start in range(0, len(rows), batch_size):
-        yield _make_batch(examples, rows[start : start + batch_size], batch_size)
+        yield _make_batch(examples, rows[start : start + batch_size], slice(0, batch_size))
 
 
-def _make_batch(examples: Examples, rows: np.ndarray, batch_size: int) -> Batch:
-    """Places that are left over stay empty, with a weight of 0."""
+def _make_batch(examples: Examples, rows: np.ndarray, own: slice) -> Batch:
+    """The `own` places of a batch of `rows`. Those left over stay empty, with a weight of 0."""
+    # From all the rows, since every process has to arrive at the same shape.
     length = padded_length(max(len(examples.input_ids[row]) for row in rows), examples.max_length)
-    ids, types, mask = np.zeros((3, batch_size, length), np.int32)
-    labels, weights, numbers = np.zeros((3, batch_size), np.int32)
-    for place, row in enumerate(rows):
+    ids, types, mask = np.zeros((3, own.stop - own.start, length), np.int32)
+    labels, weights, numbers = np.zeros((3, own.stop - own.start), np.int32)
+    for place, row in enumerate(rows[own]):
         end = len(examples.input_ids[row])
         ids[place, :end], mask[place, :end] = examples.input_ids[row], 1
         types[place, :end] = examples.token_type_ids[row]

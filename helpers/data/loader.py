@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,23 @@ Item = TypeVar("Item")
 Ready = TypeVar("Ready")
 
 
-def shuffled_batches(data: Batch, batch_size: int, seed: int = 0) -> Callable[[int], Batch]:
+class Share(NamedTuple):
+    """What one process needs of a batch that is cut into equal `parts`: those from `start`."""
+
+    start: int = 0
+    stop: int = 1
+    parts: int = 1
+
+    def of(self, batch_size: int) -> slice:
+        """Its rows. If the parts do not divide the batch, the last ones lie beyond the end."""
+        each = -(-batch_size // self.parts)
+        return slice(self.start * each, self.stop * each)
+
+
+EVERYTHING = Share()
+
+
+def shuffled_batches(data: Batch, batch_size: int, seed: int = 0) -> Callable[..., Batch]:
     """A function from a step's number to its batch.
 
     Each epoch visits every row once, in a new order, and runs straight on into the next. The
@@ -32,10 +48,11 @@ def shuffled_batches(data: Batch, batch_size: int, seed: int = 0) -> Callable[[i
     def order(epoch: int) -> np.ndarray:
         return np.random.default_rng([seed, epoch]).permutation(rows)
 
-    def batch_at(step: int) -> Batch:
-        places = range(step * batch_size, (step + 1) * batch_size)
+    def batch_at(step: int, share: Share = EVERYTHING) -> Batch:
+        own = share.of(batch_size)
+        places = range(step * batch_size, (step + 1) * batch_size)[own]
         chosen = [order(place // rows)[place % rows] for place in places]
-        return {name: array[chosen] for name, array in data.items()}
+        return _pad_rows({name: x[chosen] for name, x in data.items()}, own.stop - own.start)
 
     return batch_at
 
@@ -52,6 +69,12 @@ def shard_batch(batch: Batch, device_count: int) -> Batch:
     each = -(-_count_rows(batch) // device_count)
     padded = _pad_rows(batch, each * device_count)
     return {name: x.reshape(device_count, each, *x.shape[1:]) for name, x in padded.items()}
+
+
+def take_share(batch: Batch, share: Share) -> Batch:
+    """One process's rows of a whole batch, with empty rows if it does not divide."""
+    own = share.of(_count_rows(batch))
+    return _pad_rows({name: x[own] for name, x in batch.items()}, own.stop - own.start)
 
 
 def prefetch(

@@ -99,6 +99,28 @@ def draw_sharding() -> None:
             _box(axes, (x, y), (1.4, height), f"{half} half of {name}", colour)
 
 
+def draw_collectives() -> None:
+    """What two devices hold before and after each of three collectives."""
+    axes = _canvas("Three collectives, on two devices", 3.3)
+    examples = {  # before, then after: each device's four places, of which some are empty
+        "all-gather: join the pieces": (["1 2 . .", ". . 3 4"], ["1 2 3 4", "1 2 3 4"]),
+        "all-reduce: add up": (["1 2 3 4", "4 4 4 4"], ["5 6 7 8", "5 6 7 8"]),
+        "reduce-scatter: add, keep a piece": (["1 2 3 4", "4 4 4 4"], ["5 6 . .", ". . 7 8"]),
+    }
+    for middle, (title, moments) in zip((2.2, 5.25, 8.3), examples.items(), strict=True):
+        axes.text(middle, 3.0, title, ha="center")
+        for device, x in enumerate((middle - 0.7, middle + 0.7)):
+            axes.text(x, 2.5, f"device {device}", ha="center", style="italic")
+            for y, held in zip((2.1, 0.5), moments, strict=True):
+                for place, value in enumerate(held[device].split()):
+                    colour = "white" if value == "." else (BLUE, ORANGE)[device]
+                    _box(axes, (x + 0.3 * place - 0.45, y), (0.3, 0.45), value.strip("."), colour)
+            for target in (middle - 0.7, middle + 0.7):
+                _arrow(axes, (x, 1.8), (target + 0.15 * (x - target), 0.8))
+    for y, moment in ((2.1, "before"), (0.5, "after")):
+        axes.text(0.05, y, moment, va="center", style="italic")
+
+
 def _canvas(title: str, height: float) -> Axes:
     axes = figure(title, width=9.5, height=0.8 * height + 0.3)
     axes.set(xlim=(0, 10), ylim=(0, height))

@@ -6,14 +6,15 @@ from typing import Any
 
 from tqdm import tqdm  # plain text: a widget would make GitHub refuse to show the notebook
 
+from helpers.runtime.processes import is_first
 from helpers.training.history import History
 
 LAYOUT = "step {n}/{total} |{bar:20}| {elapsed}<{remaining}{postfix}"
 
 
 def progress_bar() -> Callable[[History], None]:
-    """Something to pass to `train` as `on_step`."""
-    return _ProgressBar()
+    """Something to pass to `train` as `on_step`. Of several processes, only the first shows it."""
+    return _ProgressBar() if is_first() else lambda history: None
 
 
 class _ProgressBar:

@@ -21,6 +21,7 @@ from helpers.generation.options import Options
 from helpers.generation.sampling import tokens_to_rank
 from helpers.models.gpt2 import GPT2
 from helpers.runtime.devices import Devices, default_devices
+from helpers.runtime.processes import to_host
 
 Ids = list[int]
 BY_ROW, WHOLE = PartitionSpec("rows"), PartitionSpec()
@@ -87,8 +88,8 @@ class Batch:
     def _run(
         self, function: Callable[..., Any], by_row: list[Any], *whole: Any, **fixed: Any
     ) -> Any:
-        compiled = _compiled(function, self.graph, self.mesh, **fixed)
-        return compiled(self.weights, by_row[0], by_row[1:], whole)
+        step = compiled(function, self.graph, self.mesh, **fixed)
+        return step(self.weights, by_row[0], by_row[1:], whole)
 
 
 def in_batches(
@@ -107,6 +108,10 @@ def in_batches(
     if options.num_beams > model.config.vocab_size:
         raise CourseError(f"num_beams must be at most the {model.config.vocab_size:,} tokens.")
     devices, keys = devices or default_devices(), _keys(prompts, options.seed)
+    if jax.process_count() > 1:  # each process generates for itself, with all of the weights
+        graph, weights = nnx.split(model)
+        model = nnx.merge(graph, jax.tree.map(to_host, weights))
+        devices = [device for device in devices if device.process_index == jax.process_index()]
     order = sorted(range(len(prompts)), key=lambda number: -len(prompts[number]))
     groups = [order[i : i + batch_size] for i in range(0, len(order), batch_size)]
     # One prompt needs only one device.
@@ -132,7 +137,7 @@ def _keys(prompts: Sequence[Ids], seed: int | None) -> np.ndarray:
 
 
 @lru_cache(maxsize=64)  # a new jit would compile again
-def _compiled(function: Callable[..., Any], graph: Any, mesh: Mesh, **fixed: Any) -> Any:
+def compiled(function: Callable[..., Any], graph: Any, mesh: Mesh, **fixed: Any) -> Any:
     """Like `pmap`: each device runs `function` on its own rows. Lesson 8 explains meshes."""
 
     def on_one_device(weights: Any, rows: Any, by_row: list[Any], whole: tuple[Any, ...]) -> Any:

@@ -16,7 +16,13 @@ from helpers.display.tables import confusion_text
 from helpers.errors import CourseError, first_few, notice
 from helpers.models.vocabulary import check_fit
 from helpers.recipes.bert_starts import base_bert
-from helpers.recipes.runs import checkpoints_in, end_if_interrupted
+from helpers.recipes.runs import (
+    checkpoints_in,
+    describe_hardware,
+    end_if_interrupted,
+    off_the_devices,
+    say,
+)
 from helpers.runtime.devices import Devices, setup
 from helpers.runtime.folders import PathLike
 from helpers.runtime.sizes import Size
@@ -48,6 +54,7 @@ def train_classifier(
     learning_rate: float | None = None,
     seed: int = 0,
     devices: Devices | None = None,
+    strategy: str | None = None,
     save_every: int | None = None,
     restart: Restart = False,
 ) -> LabelScores:
@@ -79,7 +86,8 @@ def train_classifier(
     is_same_task = config.architectures == ["BertForSequenceClassification"] and (
         [name for _, name in sorted(config.id2label.items())] == names
     )
-    model = load_model(base, labels=None if is_same_task else names, seed=seed, report=print)
+    with off_the_devices(strategy):
+        model = load_model(base, labels=None if is_same_task else names, seed=seed, report=say)
     check_fit(model, tokenizer)
 
     batch_size = batch_size or (size.classifier.batch_size if len(data) >= FEW_ROWS else 8)
@@ -88,7 +96,7 @@ def train_classifier(
     steps = steps or (epochs * per_epoch if epochs else by_size)
     # Wider models need smaller steps: 3e-4 at width 128, 1e-4 at 384, and 5e-5 at 768.
     learning_rate = learning_rate or 3e-4 * 128 / config.hidden_size
-    hardware = f"{len(devices)} x {devices[0].device_kind}"
+    hardware = describe_hardware(model, strategy, devices)
     facts: dict[str, Any] = {
         "Start": short_name(base),
         "Data": f"{source}: {len(data):,} examples, {len(held_out):,} more held out",
@@ -100,16 +108,18 @@ def train_classifier(
 
     batches = grouped_batches(examples, batch_size, seed)
     optimizer = make_optimizer(learning_rate, steps)
-    options: dict[str, Any] = {"devices": devices, "seed": seed, "on_step": progress_bar()}
+    options: dict[str, Any] = {"devices": devices, "strategy": strategy, "seed": seed}
     rows = zip(examples.input_ids, examples.labels, strict=True)
     texts = digest({"ids": ids, "label": label} for ids, label in rows)
     settings = {"the max length": max_length, "the labelled data": texts}
     options["checkpoints"] = checkpoints_in(out, save_every, restart, settings)
-    run = train(model, classifier_loss, batches, optimizer, steps, **options)
+    run = train(
+        model, classifier_loss, batches, optimizer, steps, on_step=progress_bar(), **options
+    )
     end_if_interrupted(run, out, tokenizer, facts)
     model = run.model
 
-    logits = predict(model, unseen, batch_size=batch_size, devices=devices)
+    logits = predict(model, unseen, batch_size=batch_size, devices=devices, strategy=strategy)
     scores = score_labels(unseen.labels, logits.argmax(axis=1), names)
     commonest = np.bincount(examples.labels).argmax()
     results = {
@@ -118,7 +128,7 @@ def train_classifier(
     }
     save_model(model, out, tokenizer=tokenizer, facts=facts | results)
     _print(results)
-    print(f"\n{confusion_text(scores)}\n\nSaved in {Path(out)}")
+    say(f"\n{confusion_text(scores)}\n\nSaved in {Path(out)}")
     return scores
 
 
@@ -143,4 +153,4 @@ def _check_data(data: "Dataset", held_out: "Dataset | None", names: list[str], s
 
 
 def _print(facts: dict[str, Any]) -> None:
-    print(*(f"{name}: {value}" for name, value in facts.items()), sep="\n", flush=True)
+    say(*(f"{name}: {value}" for name, value in facts.items()))

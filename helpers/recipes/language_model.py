@@ -10,7 +10,13 @@ from helpers.data.paragraphs import Corpus, first_characters, split_by_article
 from helpers.display.progress import progress_bar
 from helpers.errors import CourseError
 from helpers.models.trigram import Trigram
-from helpers.recipes.runs import checkpoints_in, end_if_interrupted
+from helpers.recipes.runs import (
+    checkpoints_in,
+    describe_hardware,
+    end_if_interrupted,
+    off_the_devices,
+    say,
+)
 from helpers.recipes.starts import STARTS, base_model, starting_point
 from helpers.runtime.devices import Devices, default_devices
 from helpers.runtime.folders import PathLike
@@ -37,6 +43,7 @@ def train_language_model(
     answers_only: bool = False,
     seed: int = 0,
     devices: Devices | None = None,
+    strategy: str | None = None,
     save_every: int | None = None,
     restart: Restart = False,
 ) -> Scores:
@@ -53,7 +60,8 @@ def train_language_model(
 
     paragraphs, held_out = split_by_article(corpus.paragraphs)
     texts = tokenizer_texts(paragraphs)
-    model, tokenizer = starting_point(start, base, texts, size.vocab_size, seed=seed)
+    with off_the_devices(strategy):
+        model, tokenizer = starting_point(start, base, texts, size.vocab_size, seed=seed)
     try:
         blocks = training_blocks(
             paragraphs, tokenizer, block_size, layout=layout, answers_only=answers_only
@@ -67,9 +75,9 @@ def train_language_model(
     plan = (
         f"{steps:,} steps of {size.batch_size} x {block_size} tokens "
         f"({steps * size.batch_size / count:.2f} epochs), peak learning rate "
-        f"{size.learning_rate:g}, seed {seed}, on {len(devices)} x {devices[0].device_kind}"
+        f"{size.learning_rate:g}, seed {seed}, on {describe_hardware(model, strategy, devices)}"
     )
-    print(f"{len(paragraphs):,} paragraphs to train on, {len(held_out):,} held out.\n{plan}.")
+    say(f"{len(paragraphs):,} paragraphs to train on, {len(held_out):,} held out.\n{plan}.")
 
     facts = {
         "Start": STARTS[start].format(short_name(base)),
@@ -90,6 +98,7 @@ def train_language_model(
         make_optimizer(size.learning_rate, steps),
         steps,
         devices=devices,
+        strategy=strategy,
         seed=seed,
         dropout=size.dropout,
         on_step=progress_bar(),
@@ -105,6 +114,7 @@ def train_language_model(
         block_size=block_size,
         batch_size=size.batch_size,
         devices=devices,
+        strategy=strategy,
     )
     trigram = Trigram(first_characters(paragraphs, BASELINE_CHARACTERS))
     results = {
@@ -112,5 +122,5 @@ def train_language_model(
         "Character trigram": f"{trigram.bits_per_character(unseen):.2f} bits per character",
     }
     save_model(run.model, out, tokenizer=tokenizer, facts=facts | results)
-    print(*(f"{name}: {value}" for name, value in results.items()), f"Saved in {out}", sep="\n")
+    say(*(f"{name}: {value}" for name, value in results.items()), f"Saved in {out}")
     return scores

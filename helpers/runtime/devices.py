@@ -44,12 +44,13 @@ def setup(size: str | None = None) -> Course:
     """
     chosen = named_size(size)
     with contextlib.suppress(RuntimeError):  # the count is fixed once JAX has started
-        jax.config.update("jax_num_cpu_devices", SIMULATED_DEVICES)
+        if not jax.distributed.is_initialized():  # several processes are the real thing
+            jax.config.update("jax_num_cpu_devices", SIMULATED_DEVICES)
         platforms = jax.config.values["jax_platforms"]
         if platforms and "cpu" not in platforms:  # JAX_PLATFORMS=tpu would hide the CPU
             jax.config.update("jax_platforms", f"{platforms},cpu")
-    simulated = jax.devices("cpu")
-    if len(simulated) < SIMULATED_DEVICES:
+    simulated = jax.local_devices(backend="cpu")
+    if len(simulated) < SIMULATED_DEVICES and not jax.distributed.is_initialized():
         notice(
             f"JAX had already started, with {len(simulated)} CPU device(s). To get "
             f"{SIMULATED_DEVICES}, restart the kernel and call helpers.setup() first."
@@ -61,9 +62,11 @@ def setup(size: str | None = None) -> Course:
 
 
 def default_devices() -> Devices:
-    """Every accelerator, or one CPU device: simulated ones add memory use but no speed."""
-    devices = jax.local_devices()
-    return devices[:1] if devices[0].platform == "cpu" else devices
+    """Every accelerator, or one CPU device a process: simulated ones add memory use, not speed."""
+    devices = jax.devices()
+    if devices[0].platform == "cpu":
+        return [jax.local_devices(process)[0] for process in range(jax.process_count())]
+    return devices
 
 
 def compute_dtype(devices: Devices) -> jnp.dtype:

@@ -16,6 +16,7 @@ from helpers.errors import CourseError
 from helpers.models.bert import BertClassifier
 from helpers.runtime.devices import Devices
 from helpers.training.evaluation import outputs_of
+from helpers.training.placement import choose_placement
 from helpers.training.steps import Sums
 
 
@@ -27,14 +28,19 @@ def classifier_loss(model: Any, batch: Any, dropout_keys: Array | None = None) -
 
 
 def predict(
-    model: nnx.Module, examples: Examples, *, batch_size: int = 32, devices: Devices | None = None
+    model: nnx.Module,
+    examples: Examples,
+    *,
+    batch_size: int = 32,
+    devices: Devices | None = None,
+    strategy: str | None = None,
 ) -> np.ndarray:
     """The logits [examples, classes], in the order that the examples came in."""
     if not len(examples):
         raise CourseError("There are no examples to predict.")
     rows, logits = [], []
-    batches = sorted_batches(examples, batch_size)
-    for output in outputs_of(model, _rows_and_logits, batches, devices=devices):
+    where = choose_placement(model, strategy, devices)
+    for output in outputs_of(model, _rows_and_logits, sorted_batches(examples, batch_size), where):
         real = output["weights"] > 0  # not the rows that only fill a batch or a device
         rows.append(output["rows"][real])
         logits.append(output["logits"][real])

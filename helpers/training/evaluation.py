@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-import jax
 import numpy as np
 from flax import nnx
 
-from helpers.data.loader import Batch, prefetch, shard_batch
+from helpers.data.loader import Batch, prefetch
 from helpers.errors import CourseError
 from helpers.models.layers import with_compute_dtype
-from helpers.runtime.devices import Devices, compute_dtype, default_devices
-from helpers.training.steps import LossFunction, make_eval_step, pmap_step, replicate, spread
+from helpers.runtime.devices import Devices, compute_dtype
+from helpers.training.placement import Placement, choose_placement
+from helpers.training.steps import LossFunction, make_eval_step
 
 
 def evaluate(
@@ -21,27 +21,26 @@ def evaluate(
     batches: Iterable[Batch],
     *,
     devices: Devices | None = None,
+    strategy: str | None = None,
 ) -> dict[str, float]:
     """The loss function's sums over all the batches. Divide by "count" for a mean."""
-    devices = devices or default_devices()
-    graph, params = split_weights(model, devices)
-    step = cached_eval_step(graph, loss_function, tuple(devices))
-    return add_up(step, replicate(params, devices), on_devices(batches, model, devices))
+    where = choose_placement(model, strategy, devices)
+    graph, params = split_weights(model, where.devices)
+    step, rows = cached_eval_step(graph, loss_function, where), map(where.own_rows, batches)
+    return add_up(step, where.place(params), on_devices(rows, model, where))
 
 
 def outputs_of(
     model: nnx.Module,
     function: Callable[[Any, Any], Any],
     batches: Iterable[Batch],
-    *,
-    devices: Devices | None = None,
+    where: Placement,
 ) -> Iterator[Any]:
     """`function(model, batch)` for each batch, with the devices' rows joined again."""
-    devices = devices or default_devices()
-    graph, params = split_weights(model, devices)
-    step, copies = _output_step(graph, function, tuple(devices)), replicate(params, devices)
-    for batch in on_devices(batches, model, devices):
-        yield jax.tree.map(np.concatenate, jax.device_get(step(copies, batch)))
+    graph, params = split_weights(model, where.devices)
+    step, params = _output_step(graph, function, where), where.place(params)
+    for batch in on_devices(map(where.own_rows, batches), model, where):
+        yield where.join_rows(step(params, batch))
 
 
 def split_weights(model: nnx.Module, devices: Devices) -> tuple[nnx.GraphDef[Any], Any]:
@@ -53,27 +52,26 @@ def split_weights(model: nnx.Module, devices: Devices) -> tuple[nnx.GraphDef[Any
     return nnx.split(with_compute_dtype(model, compute_dtype(devices)))
 
 
-@lru_cache(maxsize=8)  # a new pmap would compile again
-def cached_eval_step(
-    graph: nnx.GraphDef[Any], loss_function: LossFunction, devices: Devices
-) -> Any:
-    return pmap_step(make_eval_step(graph, loss_function), devices)
+@lru_cache(maxsize=8)  # a new pmap or jit would compile again
+def cached_eval_step(graph: nnx.GraphDef[Any], loss: LossFunction, where: Placement) -> Any:
+    return where.reading_step(make_eval_step(graph, loss))
 
 
 @lru_cache(maxsize=8)
-def _output_step(graph: nnx.GraphDef[Any], function: Callable[..., Any], devices: Devices) -> Any:
-    return pmap_step(lambda params, batch, **_: function(nnx.merge(graph, params), batch), devices)
+def _output_step(graph: nnx.GraphDef[Any], function: Callable[..., Any], where: Placement) -> Any:
+    return where.reading_step(lambda params, batch, **_: function(nnx.merge(graph, params), batch))
 
 
-def on_devices(batches: Iterable[Batch], model: nnx.Module, devices: Devices) -> Iterator[Any]:
+def on_devices(own_rows: Iterable[Batch], model: nnx.Module, where: Placement) -> Iterator[Any]:
+    """Check this process's rows of each batch and send them to its devices, ahead of the step."""
     checks = [part.check_batch for _, part in nnx.iter_graph(model) if hasattr(part, "check_batch")]
 
-    def prepare(batch: Batch) -> Any:
-        for check in checks if "input_ids" in batch else ():
-            check(batch)
-        return spread(shard_batch(batch, len(devices)), devices)
+    def prepare(rows: Batch) -> Any:
+        for check in checks if "input_ids" in rows else ():
+            check(rows)
+        return where.place_rows(rows)
 
-    return prefetch(prepare, batches)
+    return prefetch(prepare, own_rows)
 
 
 def add_up(step: Any, params: Any, batches: Iterable[Any]) -> dict[str, float]:

@@ -16,7 +16,10 @@ import optax
 from flax import nnx
 
 from helpers.data.loader import Batch
+from helpers.errors import CourseError, first_few
 from helpers.models.config import FrozenConfig
+from helpers.models.trees import named_arrays
+from helpers.runtime.processes import is_same_everywhere, to_host
 
 Settings = dict[str, Any]
 NO_EFFECT = {"transformers_version", "_name_or_path", "architectures", "dtype", "label2id"}
@@ -30,7 +33,7 @@ def describe_run(
     held_out: Iterable[Batch],
 ) -> Settings:
     params = nnx.state(model)
-    weights = {name: np.asarray(x) for name, x in named_arrays(params).items()}
+    weights = named_arrays(params)
     settings: Settings = {"the number of steps": steps}
     if known := getattr(optimizer, "settings", None):  # it comes from make_optimizer
         settings |= {"the optimizer": "make_optimizer's", **known}
@@ -42,7 +45,7 @@ def describe_run(
         "the held-out data": digest(held_out),
         "the model's layout": digest([{name: x.shape for name, x in weights.items()}]),
         "the starting model": {
-            "about": [float(np.abs(x).sum(dtype=float)) for x in weights.values()]
+            "about": [float(np.abs(to_host(x)).sum(dtype=float)) for x in weights.values()]
         },
     }
     for _, part in nnx.iter_graph(model):
@@ -86,18 +89,20 @@ def differences(before: Settings, now: Settings) -> list[str]:
     return found
 
 
+def check_same_run(settings: Settings) -> None:
+    """Each process reads its own copy of the data, and nothing else would notice a difference."""
+    exact = {name: x for name, x in settings.items() if not (isinstance(x, dict) and "about" in x)}
+    if not is_same_everywhere(exact):
+        names = list(exact) if is_same_everywhere(list(exact)) else []
+        apart = [name for name in names if not is_same_everywhere(exact[name])]
+        raise CourseError(
+            f"The processes differ in {first_few(apart) or 'their model or optimizer'}. "
+            "Give every host the same command and the same files."
+        )
+
+
 def are_close(old: list[float], new: list[float], tolerance: float) -> bool:
     return len(old) == len(new) and np.allclose(old, new, tolerance, 1e-12, equal_nan=True)
-
-
-def named_arrays(tree: Any) -> dict[str, Any]:
-    """A tree's arrays in order, by names like params.h.0.ln_1.scale in every version of Flax."""
-    found = jax.tree.leaves_with_path(tree, is_leaf=lambda x: isinstance(x, nnx.Variable))
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="."): array
-        for path, leaf in found
-        for array in jax.tree.leaves(leaf)
-    }
 
 
 def _try_out(optimizer: optax.GradientTransformation, params: Any, steps: int) -> list[float]:

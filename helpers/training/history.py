@@ -2,7 +2,11 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Generic
+from typing import Any, Generic
+
+import jax
+import jax.numpy as jnp
+import numpy as np
 
 from helpers.errors import CourseError
 from helpers.models.layers import Model
@@ -35,6 +39,14 @@ def add_step(history: History, sums: dict[str, float]) -> None:
     if sums["count"]:
         history.loss[history.step] = sums["loss"] / sums["count"]
         history.grad_norm[history.step] = sums["grad_norm"]
+
+
+def check_finite(params: Any, step: int) -> None:
+    def is_finite(x: Any) -> bool:  # JAX would compile for each shape, so NumPy where it can
+        return bool((np if getattr(x, "is_fully_addressable", True) else jnp).isfinite(x).all())
+
+    if not all(map(is_finite, jax.tree.leaves(params))):
+        raise diverged("weights", step)
 
 
 def diverged(what: str, step: int) -> CourseError:

@@ -64,10 +64,11 @@ def score_texts(
     block_size: int,
     batch_size: int = 4,
     devices: Devices | None = None,
+    strategy: str | None = None,
 ) -> Scores:
     """Score every token of every text once. A long text is read one block at a time."""
     if isinstance(texts, str) or not any(texts):
         raise CourseError("There is nothing to score. Give a list of texts.")
     batches = ordered_batches(scoring_blocks(texts, tokenizer, block_size), batch_size)
-    sums = evaluate(model, lm_loss, batches, devices=devices)
+    sums = evaluate(model, lm_loss, batches, devices=devices, strategy=strategy)
     return Scores(sums["loss"], int(sums["count"]), sum(map(len, texts)))

@@ -1,4 +1,4 @@
-"""The training loop, for every task."""
+"""The training loop, for every task and every way of placing it."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -13,7 +13,8 @@ from flax import nnx
 from helpers.data.loader import Batch
 from helpers.errors import CourseError, notice
 from helpers.models.layers import Model
-from helpers.runtime.devices import Devices, default_devices
+from helpers.runtime.devices import Devices
+from helpers.runtime.processes import is_first
 from helpers.training.evaluation import (
     add_up,
     cached_eval_step,
@@ -22,17 +23,11 @@ from helpers.training.evaluation import (
     to_floats,
 )
 from helpers.training.fingerprint import describe_run
-from helpers.training.history import History, Run, add_step, diverged
-from helpers.training.interrupts import uninterrupted
+from helpers.training.history import History, Run, add_step, check_finite
+from helpers.training.interrupts import StopButton
+from helpers.training.placement import choose_placement
 from helpers.training.resuming import Checkpoints, Keeper
-from helpers.training.steps import (
-    LossFunction,
-    TrainState,
-    make_train_step,
-    pmap_step,
-    replicate,
-    unreplicate,
-)
+from helpers.training.steps import LossFunction, TrainState, make_train_step
 
 
 def train(
@@ -43,6 +38,7 @@ def train(
     steps: int,
     *,
     devices: Devices | None = None,
+    strategy: str | None = None,
     seed: int = 0,
     dropout: bool = True,
     held_out: Iterable[Batch] = (),
@@ -52,31 +48,33 @@ def train(
 ) -> Run[Model]:
     """Train a copy of `model`, and return it with the run's history. `model` does not change.
 
+    `strategy` is "pmap", or one for a mesh: "data", "fsdp", "tensor" or "fsdp+tensor".
     The `held_out` batches are scored at the start and at `evaluations` even intervals. If you
     interrupt it, it returns the model as it then is. With `checkpoints`, the same call carries on.
     """
-    devices, held_out = devices or default_devices(), list(held_out)
-    graph, params = split_weights(model, devices)
-    step = make_train_step(graph, loss_function, optimizer, dropout_seed=seed if dropout else None)
-    train_step = pmap_step(step, devices, donate=True)
+    where, held_out = choose_placement(model, strategy, devices), list(held_out)
+    graph, params = split_weights(model, where.devices)
     scored_at = {0, *(math.ceil(steps * (i + 1) / evaluations) for i in range(evaluations))}
 
     def new_state(params: Any) -> TrainState:
         return TrainState(params, optimizer.init(params), np.int32(0))
 
-    def begin() -> tuple[TrainState, History]:
-        # Made on the devices: to copy the optimizer's state there would take twice its memory.
-        return jax.pmap(new_state, devices=devices)(replicate(params, devices)), History(int(steps))
+    shapes = jax.eval_shape(new_state, params)
+    step = make_train_step(graph, loss_function, optimizer, dropout_seed=seed if dropout else None)
+    train_step = where.train_step(step, shapes)
+
+    def batches(start: int, stop: int) -> Iterable[Any]:
+        return on_devices(where.own_batches(batch_at, range(start, stop)), model, where)
 
     def first_step() -> History:
-        (state, history), (batch,) = begin(), on_devices([batch_at(0)], model, devices)
-        add_step(history, to_floats(train_step(state, batch)[1]))
+        history, (batch,) = History(int(steps)), batches(0, 1)
+        add_step(history, to_floats(train_step(where.start(new_state, params), batch)[1]))
         return history
 
     def score_held_out() -> None:
         if held_out and history.step in scored_at - history.held_out_loss.keys():
-            eval_step = cached_eval_step(graph, loss_function, tuple(devices))
-            sums = add_up(eval_step, state.params, on_devices(held_out, model, devices))
+            placed = on_devices(map(where.own_rows, held_out), model, where)
+            sums = add_up(cached_eval_step(graph, loss_function, where), state.params, placed)
             history.held_out_loss[history.step] = sums["loss"] / max(sums["count"], 1)
 
     keeper = None
@@ -85,21 +83,19 @@ def train(
             raise CourseError(f"Pass checkpoints=helpers.Checkpoints({str(checkpoints)!r}).")
         settings = {"the seed": seed, "dropout": dropout}
         settings |= describe_run(model, batch_at, optimizer, steps, held_out)
-        keeper = Keeper(checkpoints, settings, devices[0].platform)
+        keeper = Keeper(checkpoints, settings, where, shapes)
 
-    with keeper.opened() if keeper else nullcontext():
-        saved = keeper.resume(jax.eval_shape(new_state, params), first_step) if keeper else None
-        state, history = (replicate(saved[0], devices), saved[1]) if saved else begin()
-        del saved
+    with keeper.opened() if keeper else nullcontext(), StopButton() as stop:
+        saved = keeper.resume(first_step) if keeper else None
+        state, history = saved or (where.start(new_state, params), History(int(steps)))
         unread: list[Any] = []
         try:
             score_held_out()
-            batches = on_devices(map(batch_at, range(history.step, steps)), model, devices)
-            for number, batch in enumerate(batches, history.step + 1):
-                with uninterrupted():  # the old state is donated, so the new one must not be lost
+            for number, batch in enumerate(batches(history.step, steps), history.step + 1):
+                with stop.after(number):  # the old state is donated: the new one must not be lost
                     state, sums = train_step(state, batch)  # returns while the devices still work
                     unread.append(sums)
-                    saving = keeper is not None and keeper.is_due(number, state)
+                    saving = keeper is not None and keeper.is_due(number)
                     # Reading a loss waits for its step. Stay one behind, to keep the devices busy.
                     behind = 0 if saving or number in scored_at or number == steps else 1
                     while len(unread) > behind:
@@ -114,17 +110,21 @@ def train(
             for sums in unread:
                 add_step(history, to_floats(sums))
             getattr(on_step, "close", lambda: None)()  # a progress bar ends its line
-            more = "The model is as that step left it."
-            if checkpoints:
-                change = " without restart" if checkpoints.restart is True else ""
-                more = f"To carry on, run it again{change}."
-            report = checkpoints.report if checkpoints else notice
-            report(f"Stopped after step {history.step:,} of {steps:,}. {more}")
+            _say_stopped(history, checkpoints)
         if keeper:
-            with uninterrupted():
+            with stop.held():
                 keeper.save(state, history)
 
-    trained = jax.device_get(unreplicate(state.params))
-    if not all(np.isfinite(x).all() for x in jax.tree.leaves(trained)):
-        raise diverged("weights", history.step)
-    return Run(nnx.merge(nnx.graphdef(model), jax.device_put(trained)), history)
+    trained = where.keep(state.params)
+    check_finite(trained, history.step)
+    return Run(nnx.merge(nnx.graphdef(model), trained), history)
+
+
+def _say_stopped(history: History, checkpoints: Checkpoints | None) -> None:
+    more = "The model is as that step left it."
+    if checkpoints:
+        change = " without restart" if checkpoints.restart is True else ""
+        more = f"To carry on, run it again{change}."
+    if is_first():
+        report = checkpoints.report if checkpoints else notice
+        report(f"Stopped after step {history.step:,} of {history.steps:,}. {more}")

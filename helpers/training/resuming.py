@@ -10,13 +10,21 @@ from typing import Any, Literal
 
 import filelock
 import jax
-import numpy as np
 
 from helpers.checkpoints import snapshots
 from helpers.errors import CourseError, first_few, notice
+from helpers.models.trees import named_arrays
 from helpers.runtime.folders import PathLike, locked
-from helpers.training.fingerprint import Settings, are_close, as_stored, differences, named_arrays
-from helpers.training.history import History, diverged
+from helpers.runtime.processes import (
+    from_each,
+    is_first,
+    is_same_everywhere,
+    is_time_to_talk,
+    to_first,
+)
+from helpers.training.fingerprint import Settings, are_close, as_stored, check_same_run, differences
+from helpers.training.history import History, check_finite
+from helpers.training.placement import Placement
 from helpers.training.steps import TrainState
 
 Restart = bool | Literal["if changed"]
@@ -50,11 +58,15 @@ class Checkpoints:
 
 
 class Keeper:
-    """One run's dealings with its `Checkpoints`."""
+    """One run's dealings with its `Checkpoints`. All processes read, and only the first writes."""
 
-    def __init__(self, options: Checkpoints, settings: Settings, platform: str) -> None:
+    def __init__(
+        self, options: Checkpoints, settings: Settings, where: Placement, shapes: TrainState
+    ) -> None:
         self.options, self.folder = options, Path(options.folder).expanduser()
-        self.settings, self.platform = as_stored({**options.settings, **settings}), platform
+        self.settings = as_stored({**options.settings, **settings})
+        self.where, self.shapes, self.platform = where, shapes, where.devices[0].platform
+        self.report = options.report if is_first() else lambda message: None
         self.saved_step = 0
         # They go only once this run has a snapshot of its own, so a slip costs nothing.
         self.outdated: list[Path] = []
@@ -70,9 +82,10 @@ class Keeper:
             )
         with contextlib.ExitStack() as stack:
             try:
-                self.folder.mkdir(parents=True, exist_ok=True)
-                tempfile.TemporaryFile(dir=self.folder).close()
-                stack.enter_context(locked(self.folder, timeout=0))
+                if is_first():
+                    self.folder.mkdir(parents=True, exist_ok=True)
+                    tempfile.TemporaryFile(dir=self.folder).close()
+                    stack.enter_context(locked(self.folder, timeout=0))
             except filelock.Timeout:
                 raise CourseError(
                     f"Another run is using {self.folder}. Stop it, or choose another folder."
@@ -84,12 +97,18 @@ class Keeper:
                 ) from None
             yield self
 
-    def resume(
-        self, shapes: TrainState, first_step: Callable[[], History]
-    ) -> tuple[TrainState, History] | None:
-        """The newest sound snapshot, or None to start from the beginning."""
+    def resume(self, first_step: Callable[[], History]) -> tuple[TrainState, History] | None:
+        """The newest sound snapshot, on the devices. None means to start from the beginning."""
+        check_same_run(self.settings)
         self.outdated = snapshots.list_snapshots(self.folder)
-        if not self.outdated or self.options.restart is True:
+        if self.options.restart is True:
+            return None
+        if not is_same_everywhere([path.name for path in self.outdated]):
+            raise CourseError(
+                f"The processes do not see the same checkpoints in {self.folder}. To resume, put "
+                "that folder on a disk that all hosts share, or copy it from the first to the rest."
+            )
+        if not self.outdated:
             return None
         for path in self.outdated[::-1]:
             try:
@@ -103,40 +122,43 @@ class Keeper:
                     self._refuse(f"holds another run: {first_few(changes, '; ', limit=5)}")
                     self.to_set_aside = path
                     return None
-                arrays = snapshots.read_arrays(path, named_arrays(shapes))
+                shardings = named_arrays(self.where.shardings(self.shapes))
+                arrays = snapshots.read_arrays(path, named_arrays(self.shapes), shardings)
             except snapshots.DamagedError as error:
-                self.options.report(f"The checkpoint {path} is damaged, and is skipped: {error}.")
+                self.report(f"The checkpoint {path} is damaged, and is skipped: {error}.")
                 continue
             self.outdated = self.outdated[self.outdated.index(path) + 1 :]
             self.saved_step, is_done = history.step, history.step == history.steps
-            self.options.report(
+            self.report(
                 f"The run in {self.folder} is already complete, at step {history.step:,}."
                 if is_done
                 else f"Resuming from step {history.step:,} of {history.steps:,}, in {self.folder}."
             )
-            return jax.tree.unflatten(jax.tree.structure(shapes), arrays.values()), history
+            state = jax.tree.unflatten(jax.tree.structure(self.shapes), arrays.values())
+            return self.where.place(state), history
         self._refuse("has only damaged checkpoints")
         return None
 
-    def is_due(self, step: int, state: TrainState) -> bool:
+    def is_due(self, step: int) -> bool:
         if self.options.every:
             return step % self.options.every == 0
         if self.next_save is None:  # until a save has been timed, guess at 200 MB a second
-            size = sum(x.nbytes / len(x) for x in jax.tree.leaves(state))
+            size = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(self.shapes))
             self.next_save = monotonic() + TRAINING_PER_SAVE * (0.1 + size / 200e6)
-        return monotonic() > self.next_save
+        return is_time_to_talk(step) and bool(from_each(monotonic() > self.next_save)[0])
 
     def save(self, state: TrainState, history: History) -> None:
-        """`state` has a copy on each device. If the disk is full, say so and let training go on."""
+        """If the disk is full, say so and let training go on."""
         if history.step <= self.saved_step:
             return
-        started = monotonic()
-        arrays = {
-            name: np.asarray(x.addressable_data(0)).reshape(x.shape[1:])
-            for name, x in named_arrays(state).items()
-        }
-        if not all(np.isfinite(x).all() for name, x in arrays.items() if name.startswith("params")):
-            raise diverged("weights", history.step)
+        started, state = monotonic(), self.where.one_copy(state)
+        check_finite(state.params, history.step)
+        arrays = to_first(named_arrays(state))
+        self.saved_step = from_each(self._write(arrays, history) if is_first() else 0)[0]
+        self.next_save = monotonic() + TRAINING_PER_SAVE * (monotonic() - started)
+
+    def _write(self, arrays: dict[str, Any], history: History) -> int:
+        """Gives the newest step that is now on the disk."""
         record = {"settings": self.settings, "platform": self.platform, "history": asdict(history)}
         try:
             snapshots.write_draft(self.folder, arrays, record)
@@ -148,11 +170,11 @@ class Keeper:
             self.outdated, self.saved_step = [], history.step
             snapshots.remove(snapshots.list_snapshots(self.folder)[: -self.options.keep])
         except OSError as error:
-            self.options.report(
+            self.report(
                 f"Step {history.step:,} could not be saved in {self.folder}: {error}. The earlier "
                 "checkpoints are intact. Make room there, or a stop will lose the steps since."
             )
-        self.next_save = monotonic() + TRAINING_PER_SAVE * (monotonic() - started)
+        return self.saved_step
 
     def _compare(self, platform: str, saved: History, again: History) -> list[str]:
         """Code cannot be compared, but what it computes can. So the first step is taken again."""
@@ -171,7 +193,7 @@ class Keeper:
                 f"{self.folder} {problem}. To discard it and start again, {RESTART}. "
                 "To keep it, choose another folder."
             )
-        self.options.report(f"{self.folder} {problem}. Starting from the beginning.")
+        self.report(f"{self.folder} {problem}. Starting from the beginning.")
 
 
 def _history_from(stored: dict[str, Any]) -> History:

@@ -1,4 +1,4 @@
-"""One step of training or evaluation, as a pure function, and `pmap` around it."""
+"""One step of training or evaluation, as a pure function, and `pmap` or `jit` around it."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +13,7 @@ from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from helpers.runtime.devices import Devices
+from helpers.sharding.layout import Layout
 
 AXIS = "devices"
 
@@ -37,17 +38,20 @@ def make_train_step(
     *,
     dropout_seed: int | None = None,
 ) -> Callable[..., tuple[TrainState, Sums]]:
-    """Build `step(state, batch, axis_name=None)`. Without a seed there is no dropout."""
+    """Build `step(state, batch)`, for `pmap_step` or `mesh_step`. No seed means no dropout."""
 
     def step(
-        state: TrainState, batch: Any, axis_name: str | None = None
+        state: TrainState,
+        batch: Any,
+        axis_name: str | None = None,  # under pmap: the axis to sum over
+        gather: Callable[[Any], Any] = lambda params: params,  # on a mesh: fetches FSDP's pieces
     ) -> tuple[TrainState, Sums]:
         keys = None
         if dropout_seed is not None:
             keys = _row_keys(dropout_seed, state.step, len(jax.tree.leaves(batch)[0]), axis_name)
 
         def summed_loss(params: Any) -> tuple[Array, Sums]:
-            sums = loss_function(nnx.merge(graph, params), batch, keys)
+            sums = loss_function(nnx.merge(graph, gather(params)), batch, keys)
             return sums["loss"], sums
 
         (_, sums), grads = jax.value_and_grad(summed_loss, has_aux=True)(state.params)
@@ -80,6 +84,16 @@ def pmap_step(step: Callable[..., Any], devices: Devices, *, donate: bool = Fals
     return jax.pmap(
         partial(step, axis_name=AXIS), AXIS, devices=devices, donate_argnums=(0,) if donate else ()
     )
+
+
+def mesh_step(step: Callable[..., Any], layout: Layout, state: TrainState) -> Any:
+    """Run a train step on a mesh. The state, of which shapes will do here, is donated.
+
+    There is no axis name and no psum: the step is written for the whole batch, and the compiler
+    adds the communication. Left to itself, it might also cut the new state in another way.
+    """
+    results = layout.shardings(state), layout.everywhere
+    return jax.jit(partial(step, gather=layout.gather), out_shardings=results, donate_argnums=0)
 
 
 def spread(tree: Any, devices: Devices) -> Any:

@@ -1,0 +1,141 @@
+"""The two ways to run a step on devices: under `pmap`, or under `jit` on a mesh.
+
+Both have the same methods, so the loop and the evaluation need not know which they have.
+"""
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from helpers.data.loader import Batch, shard_batch, take_share
+from helpers.errors import CourseError
+from helpers.runtime.devices import Devices, default_devices
+from helpers.runtime.processes import to_host
+from helpers.sharding.layout import Layout, mesh_layout
+from helpers.training.steps import (
+    TrainState,
+    mesh_step,
+    pmap_step,
+    replicate,
+    spread,
+    unreplicate,
+)
+
+
+@dataclass(frozen=True)
+class UnderPmap:
+    """Every array has a first axis of devices."""
+
+    devices: tuple[Any, ...]
+
+    def shardings(self, tree: Any) -> None:
+        """None, for there is nothing to cut: each device gets it all."""
+
+    def place(self, tree: Any) -> Any:
+        return replicate(tree, self.devices)
+
+    def one_copy(self, tree: Any) -> Any:
+        """In the shapes that the model has, and good only until the next step."""
+        first = lambda x: np.asarray(x.addressable_data(0)).reshape(x.shape[1:])  # noqa: E731
+        return jax.tree.map(first, tree)
+
+    def keep(self, params: Any) -> Any:
+        """For the model that the user gets."""
+        return jax.device_put(jax.device_get(unreplicate(params)))
+
+    def own_rows(self, batch: Batch) -> Batch:
+        return batch
+
+    def own_batches(self, batch_at: Callable[[int], Batch], steps: range) -> Iterator[Batch]:
+        return map(batch_at, steps)
+
+    def place_rows(self, rows: Batch) -> Any:
+        return spread(shard_batch(rows, len(self.devices)), self.devices)
+
+    def start(self, new_state: Callable[[Any], TrainState], params: Any) -> TrainState:
+        # Made on the devices: to copy the optimizer's state there would take twice its memory.
+        return jax.pmap(new_state, devices=self.devices)(self.place(params))
+
+    def train_step(self, step: Callable[..., Any], shapes: TrainState) -> Any:
+        return pmap_step(step, self.devices, donate=True)
+
+    def reading_step(self, step: Callable[..., Any]) -> Any:
+        """For a `step(params, batch)` that changes nothing."""
+        return pmap_step(step, self.devices)
+
+    def join_rows(self, outputs: Any) -> Any:
+        return jax.tree.map(np.concatenate, jax.device_get(outputs))
+
+
+@dataclass(frozen=True)
+class OnMesh:
+    """Every array has its own shape, and a sharding that says which device holds what."""
+
+    layout: Layout
+
+    @property
+    def devices(self) -> tuple[Any, ...]:
+        return tuple(self.layout.mesh.devices.flat)
+
+    def shardings(self, tree: Any) -> Any:
+        return self.layout.shardings(tree)
+
+    def place(self, tree: Any) -> Any:
+        return self.layout.place(tree)
+
+    def one_copy(self, tree: Any) -> Any:
+        return tree
+
+    def keep(self, params: Any) -> Any:
+        return params  # in their shards: one device may have no room for them all
+
+    def own_rows(self, batch: Batch) -> Batch:
+        return take_share(batch, self.layout.share)
+
+    def own_batches(self, batch_at: Callable[..., Batch], steps: range) -> Iterable[Batch]:
+        if "share" in inspect.signature(batch_at).parameters:  # ours read no other rows
+            return map(partial(batch_at, share=self.layout.share), steps)
+        return map(self.own_rows, map(batch_at, steps))
+
+    def place_rows(self, rows: Batch) -> Any:
+        return self.layout.place_share(rows)
+
+    def start(self, new_state: Callable[[Any], TrainState], params: Any) -> TrainState:
+        def fresh(params: Any) -> TrainState:  # a copy, or the first step would donate the model's
+            return new_state(jax.tree.map(jnp.copy, params))
+
+        shardings = self.shardings(jax.eval_shape(fresh, params))
+        return jax.jit(fresh, out_shardings=shardings)(self.place(params))
+
+    def train_step(self, step: Callable[..., Any], shapes: TrainState) -> Any:
+        return mesh_step(step, self.layout, shapes)
+
+    def reading_step(self, step: Callable[..., Any]) -> Any:
+        def gathered(params: Any, batch: Any) -> Any:
+            return step(self.layout.gather(params), batch)
+
+        return jax.jit(gathered, out_shardings=self.layout.everywhere)
+
+    def join_rows(self, outputs: Any) -> Any:
+        return jax.tree.map(to_host, outputs)
+
+
+Placement = UnderPmap | OnMesh
+
+
+def choose_placement(model: nnx.Module, strategy: str | None, devices: Devices | None) -> Placement:
+    """By default `pmap`, or the mesh's data parallelism if the devices span several processes."""
+    devices = devices or default_devices()
+    spans_processes = len({device.process_index for device in devices}) > 1
+    if strategy == "pmap" and spans_processes:
+        raise CourseError("Several processes train on a mesh. Use the strategy data, not pmap.")
+    if strategy in (None, "pmap") and not spans_processes:
+        return UnderPmap(tuple(devices))
+    return OnMesh(mesh_layout(model, strategy or "data", devices))
