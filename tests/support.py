@@ -9,8 +9,14 @@ import numpy as np
 import pytest
 from flax import nnx
 
+import helpers
+
 FIXTURES = Path(__file__).parent / "fixtures"
 EVERY_FORMAT = ["safetensors", pytest.param("pytorch", marks=pytest.mark.pytorch), "flax", "tf"]
+TRAINING_COMMANDS = {
+    "lm": ["train-lm", "--data", str(helpers.sample_path("qa_sample.json")), "--block-size", "32"],
+    "bert": ["train-classifier", "--data", str(helpers.sample_path("travel_zh_sample.csv"))],
+}
 
 
 def fixture_folder(model, format):

@@ -97,6 +97,19 @@ def test_an_unknown_model_is_told_from_no_network(server, tmp_path, reachable):
     assert ("Check the spelling" if reachable else "cannot be reached") in result.stderr
 
 
+def test_env_still_reports_when_jax_cannot_start(monkeypatch, capsys):
+    def fail(**_):
+        raise RuntimeError("The TPU is already in use")
+
+    monkeypatch.setattr("jax.local_devices", fail)
+    monkeypatch.setenv("XLA_FLAGS", "--some_flag")
+    monkeypatch.setenv("HF_TOKEN", "secret")
+    assert main(["env"]) == 0
+    report = capsys.readouterr().out
+    assert "already in use" in report and "XLA_FLAGS=--some_flag" in report and "jaxlib" in report
+    assert "secret" not in report
+
+
 def test_env(capsys):
     assert main(["env"]) == 0
     assert f"jax              {sys.modules['jax'].__version__}\n" in capsys.readouterr().out

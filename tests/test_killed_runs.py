@@ -9,7 +9,7 @@ import pytest
 
 import helpers
 from helpers.cli import main
-from tests.support import contents
+from tests.support import TRAINING_COMMANDS, contents
 
 # Sends itself a signal after a step, or when it is about to move a certain file.
 PROGRAM = """
@@ -26,15 +26,12 @@ loop.add_step = lambda history, sums: (add_step(history, sums), at(f"after step 
 sys.addaudithook(lambda event, details: event == "os.rename" and at(f"{event} {details[:2]}"))
 sys.exit(main(arguments))
 """
-TASKS = {
-    "lm": ["train-lm", "--data", str(helpers.sample_path("qa_sample.json")), "--block-size", "32"],
-    "bert": ["train-classifier", "--data", str(helpers.sample_path("travel_zh_sample.csv"))],
-}
-each_task = pytest.mark.parametrize("task", TASKS)
+each_task = pytest.mark.parametrize("task", TRAINING_COMMANDS)
 
 
 def command(task, out, *more):
-    return [*TASKS[task], "--out", str(out), "--steps", "14", "--save-every", "3", *more]
+    settings = ["--steps", "14", "--save-every", "3"]
+    return [*TRAINING_COMMANDS[task], "--out", str(out), *settings, *more]
 
 
 def killed(number, moment, arguments):

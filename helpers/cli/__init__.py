@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from helpers.checkpoints.convert import convert
 from helpers.checkpoints.formats import FORMATS
-from helpers.cli import inference, training
+from helpers.cli import inference, launching, training
 from helpers.cli.arguments import MODEL_HELP, SIZE_HELP, Add
 from helpers.course.environment import describe_environment
 from helpers.course.runner import run_lessons
@@ -44,13 +44,14 @@ def _parser() -> argparse.ArgumentParser:
         sub.set_defaults(command=run)
         return sub.add_argument
 
-    command("env", "Show the versions and the devices.", lambda _: print(describe_environment()))
+    command("env", "Show what a bug report needs.", lambda _: print(describe_environment()))
 
     add = command("run", "Execute lessons.", lambda o: run_lessons(o.lessons, o.size))
     add("lessons", nargs="*", metavar="LESSON", help="such as 1 or 04 (default: all)")
     add("--size", choices=SIZES, help=SIZE_HELP)
 
     training.add_commands(command)
+    launching.add_command(command, main, parser.parse_args)
     inference.add_commands(command)
 
     add = command("convert", "Write a model in another format or shard size.", _convert)

@@ -1,0 +1,119 @@
+"""Being one of a run's processes: finding the others with `jax.distributed`, and leaving."""
+
+import os
+import re
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import jax
+
+from helpers.errors import CourseError
+from helpers.runtime.processes import wait_for_all
+
+LOOPBACK = "127.0.0.1"
+HAS_LAUNCHER = "COURSE_LAUNCHER"  # set for the processes that `launch` starts itself
+LOST_CONTACT = 75  # the exit code of a process that stops because another has
+
+
+def is_one_host_of_several() -> bool:
+    """Has Slurm or a TPU pod started this command several times? No server is asked."""
+    return _slurm_tasks() > 1 or "," in os.environ.get("TPU_WORKER_HOSTNAMES", "")
+
+
+def join(count: int, coordinator: str | None, number: int | None) -> None:
+    """Meet the other processes at `coordinator`, or without one where the cluster says."""
+    if os.environ.pop(HAS_LAUNCHER, None):
+        threading.Thread(target=_leave_with_the_launcher, daemon=True).start()
+    if coordinator is None:
+        _join_cluster()
+    else:
+        host, _, port = coordinator.rpartition(":")
+        is_local = host in (LOOPBACK, "localhost")
+        if is_local:
+            coordinator = f"{LOOPBACK}:{port}"
+            _keep_collectives_on_the_loopback()
+        jax.distributed.initialize(
+            coordinator,
+            count,
+            number,
+            cluster_detection_method="deactivate",  # or it would probe for a cloud's servers
+            coordinator_bind_address=coordinator if is_local else None,  # None is every interface
+        )
+    if jax.process_count() != count:
+        raise CourseError(f"--processes is {count}, but {jax.process_count()} have joined.")
+    with _without_native_output():  # where Gloo announces each connection
+        wait_for_all()  # CPUs allow 30 s for their first contact, so make it before any download
+
+
+def take_part(work: Callable[[], int]) -> None:
+    """Do `work`, which gives an exit code. After a failure, do not wait for the others."""
+    try:
+        code = work()
+        if not code:
+            wait_for_all()  # the first process is the coordinator, and has to be the last to go
+    except KeyboardInterrupt:
+        code = 130
+    except Exception as error:
+        code = LOST_CONTACT if re.search(r"\bGloo\b|coordination service", str(error)) else 1
+        said = "Lost contact with another process.\n" if code == LOST_CONTACT else None
+        print(said or traceback.format_exc(), end="", file=sys.stderr)
+    if code:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)  # at an orderly exit, JAX would wait five minutes for everyone
+
+
+def _join_cluster() -> None:
+    tasks, own = _slurm_tasks(), None
+    gpus = [x for x in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if x]
+    if gpus and str(tasks) == os.environ.get("SLURM_STEP_NUM_NODES"):
+        own = list(range(len(gpus)))  # JAX would give a task just one
+    try:
+        jax.distributed.initialize(
+            cluster_detection_method="slurm" if tasks else None, local_device_ids=own
+        )
+    except ValueError as error:
+        raise CourseError(
+            f"JAX found no cluster ({error}) Give each host --coordinator and --process-id."
+        ) from None
+
+
+def _slurm_tasks() -> int:
+    """How many `srun` has started. A batch script or an interactive shell counts as none."""
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS") or 0)
+
+
+def _keep_collectives_on_the_loopback() -> None:
+    """Gloo carries arrays between CPUs. It listens on the host name's address unless told not to,
+    and JAX has no setting for that. Hence these private names, which a test keeps watch on."""
+    from jax._src import distributed, xla_bridge
+    from jaxlib._jax import make_gloo_tcp_collectives
+
+    def make_client() -> object:
+        client = distributed.global_state.client
+        return xla_bridge.make_cpu_client(make_gloo_tcp_collectives(client, hostname=LOOPBACK))
+
+    xla_bridge.register_backend_factory("cpu", make_client, priority=0, fail_quietly=False)
+    jax.config.update("jax_check_proxy_envs", False)
+
+
+@contextmanager
+def _without_native_output() -> Iterator[None]:
+    screen = os.dup(1)
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+    try:
+        yield
+    finally:
+        os.dup2(screen, 1)
+        os.close(screen)
+
+
+def _leave_with_the_launcher() -> None:
+    while os.read(sys.stdin.fileno(), 1):
+        pass
+    os._exit(LOST_CONTACT)
