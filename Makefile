@@ -1,12 +1,13 @@
 # Each target builds its environment by itself. Choose the Python with `make run PYTHON=python3.12`.
 PYTHON ?= python3
 VENV ?= .venv
+TPU_VENV ?= .venv-tpu
 CONSTRAINTS ?=
 LESSONS ?= 1 2 3 4
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q
 
-.PHONY: help run lab test test-real test-transformers4 lint outputs check-python announce
+.PHONY: help run lab test test-real test-transformers4 tpu-check lint outputs check-python announce
 
 help:
 	@echo "make run        execute lessons 1 to 4 and train a model (SIZE=tiny for a quick try)"
@@ -15,6 +16,7 @@ help:
 	@echo "make test       the tests and every lesson at size tiny, with no network"
 	@echo "make test-real  compare with PyTorch on real Hub models, and try the wheel"
 	@echo "make test-transformers4  exchange all four formats with transformers 4 (Python 3.11)"
+	@echo "make tpu-check  compile the full-size steps for TPUs, with no TPU (Linux, 25 minutes)"
 	@echo "make lint       ruff and mypy"
 	@echo "make outputs    run the lessons at size laptop and store their outputs in notebooks/"
 
@@ -24,8 +26,10 @@ run: announce $(VENV)/installed
 lab: $(VENV)/installed
 	COURSE_OUTPUT="$${COURSE_OUTPUT:-$(CURDIR)/outputs}" $(BIN)/python -m jupyterlab
 
+# Tiny models take far longer to compile than to run, so their machine code is left unoptimised.
 test: $(VENV)/installed
-	HF_HUB_OFFLINE=1 $(PYTEST) --nbval-lax --nbval-current-env notebooks tests \
+	HF_HUB_OFFLINE=1 XLA_FLAGS=--xla_backend_optimization_level=0 \
+		$(PYTEST) --nbval-lax --nbval-current-env notebooks tests \
 		-m "not pytorch" --ignore tests/real --ignore tests/transformers4
 
 test-real: $(VENV)/installed-dev
@@ -35,6 +39,9 @@ test-real: $(VENV)/installed-dev
 test-transformers4: $(VENV)/installed-dev .venv-transformers4/installed
 	TRANSFORMERS4_PYTHON=.venv-transformers4/bin/python $(PYTEST) tests/transformers4
 
+tpu-check: $(TPU_VENV)/installed-tpu
+	$(TPU_VENV)/bin/python benchmarks/tpu_check.py $(ONLY)
+
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -42,7 +49,7 @@ lint: $(VENV)/installed-dev
 
 outputs: LESSONS =
 outputs: $(VENV)/installed
-	rm -rf outputs/lessons outputs/laptop/runs outputs/laptop/lesson-6 outputs/laptop/*/checkpoints
+	rm -rf outputs/lessons outputs/laptop/runs outputs/laptop/lesson-* outputs/laptop/*/checkpoints
 	COURSE_OUTPUT=outputs $(BIN)/python -m helpers run $(LESSONS) --size laptop
 	cp outputs/lessons/*.ipynb notebooks/
 
@@ -63,6 +70,12 @@ $(VENV)/installed: requirements.txt pyproject.toml $(CONSTRAINTS) | check-python
 
 $(VENV)/installed-dev: requirements-dev.txt $(VENV)/installed
 	$(BIN)/python -m pip install -q -r requirements-dev.txt
+	@touch $@
+
+# Apart from the rest: once libtpu is installed, JAX goes looking for a TPU whenever it starts.
+$(TPU_VENV)/installed-tpu: requirements.txt pyproject.toml $(CONSTRAINTS)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install -q "jax[tpu]" $(if $(CONSTRAINTS),-c $(CONSTRAINTS)) -e .
 	@touch $@
 
 .venv-transformers4/installed: tests/transformers4/requirements.txt

@@ -1,0 +1,106 @@
+"""Compile the steps of size `full` with the TPU compiler, on a machine that has no TPU.
+
+Nothing is run. It fails if a step does not compile, or needs more memory than its chip has.
+`make tpu-check` installs the compiler and calls this.
+"""
+
+import argparse
+import os
+import re
+import sys
+import time
+from collections.abc import Callable
+from importlib import metadata
+from typing import Any, NamedTuple
+
+# Before JAX is imported. Without these, libtpu asks a cloud's metadata server where it is.
+os.environ.update(
+    JAX_PLATFORMS="cpu",
+    TPU_SKIP_MDS_QUERY="1",
+    TPU_ACCELERATOR_TYPE="v5litepod-8",
+    TPU_WORKER_HOSTNAMES="localhost",
+    TPU_LOG_DIR="disabled",
+    TRANSFORMERS_NO_ADVISORY_WARNINGS="1",
+)
+
+import jax
+from jax.experimental import topologies
+from tpu_steps import BERT, DISTILGPT2, GPT2_XL, Lowered, decoding, reading_prompts, training
+
+from helpers import TPU_CHIPS
+
+GIB = 2**30
+MARGIN = 1  # GiB of a chip that a step has to leave free. Of a v5e's 16, the compiler offers 15.75.
+MACHINES = {  # the chip, the topology to take them from, and how many
+    "1 x v5e": ("v5e", "v5e:2x4", 1),
+    "1 x v6e": ("v6e", "v6e:2x2", 1),
+    "8 x v5e": ("v5e", "v5e:2x4", 8),
+}
+
+
+class Case(NamedTuple):
+    name: str
+    lower: Callable[[list[Any]], Lowered]
+    machines: tuple[str, ...] = tuple(MACHINES)
+    has_to_fit: bool = True  # False for a control, which shows that the check can say no
+
+
+EIGHT = ("8 x v5e",)
+CASES = [
+    Case("DistilGPT-2, pmap", training(DISTILGPT2, "pmap")),
+    Case("DistilGPT-2, fsdp", training(DISTILGPT2, "fsdp"), EIGHT),
+    Case("DistilGPT-2, tensor", training(DISTILGPT2, "tensor"), EIGHT),
+    Case("BERT, pmap", training(BERT, "pmap")),
+    Case("BERT, tensor", training(BERT, "tensor"), EIGHT),
+    Case("Generation, prefill", reading_prompts),
+    Case("Generation, decode", decoding),
+    Case("GPT-2 XL, data", training(GPT2_XL, "data"), EIGHT, has_to_fit=False),
+    Case("GPT-2 XL, fsdp", training(GPT2_XL, "fsdp"), EIGHT),
+]
+
+
+def check(case: Case, machine: str) -> bool:
+    """Print the table's row, and say whether it is as it should be."""
+    chip, topology, count = MACHINES[machine]
+    room = next(x.memory_gb for x in TPU_CHIPS if x.name == chip)
+    devices = topologies.get_topology_desc(topology, platform="tpu").devices[:count]
+    step, beside = case.lower(devices)
+    started = time.perf_counter()
+    try:
+        memory = step.compile().memory_analysis()
+    except jax.errors.JaxRuntimeError as error:
+        if not re.search("RESOURCE_EXHAUSTED.*hbm", str(error), re.I):  # HBM is a chip's memory
+            raise
+        asked = re.search(r"([0-9.]+)G\b", str(error))
+        figures, fits = ["", "", f"refused at {float(asked[1]):.1f}" if asked else "refused"], False
+    else:
+        held = memory.argument_size_in_bytes + beside
+        working = memory.temp_size_in_bytes + memory.generated_code_size_in_bytes
+        working += memory.output_size_in_bytes - memory.alias_size_in_bytes  # donation reuses these
+        figures = [f"{x / GIB:.1f}" for x in (held, working, held + working)]
+        fits = (held + working) / GIB < room - MARGIN
+    verdict = ("yes" if fits else "no") + ("" if fits == case.has_to_fit else ": FAILED")
+    seconds = f"{time.perf_counter() - started:.0f}"
+    print("|", " | ".join([case.name, machine, *figures, verdict, seconds]), "|", flush=True)
+    return fits == case.has_to_fit
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="*", help="words that a row has to hold, such as BERT v6e")
+    words = parser.parse_args().only
+    rows = [(case, machine) for case in CASES for machine in case.machines]
+    rows = [
+        (c, m) for c, m in rows if all(word.lower() in f"{c.name} {m}".lower() for word in words)
+    ]
+    if not rows:
+        parser.error(f"no row holds all of {', '.join(words)}")
+    versions = ", ".join(f"{x} {metadata.version(x)}" for x in ("jax", "libtpu", "flax"))
+    print(f"Compiled for a TPU, not run on one: {versions}. Memory is in GiB on one chip.\n")
+    print("| Step | Chips | Held | Working | In all | Fits | Seconds to compile |")
+    print("|---|---|---|---|---|---|---|", flush=True)
+    sys.exit(0 if all([check(*row) for row in rows]) else 1)  # noqa: C419 (every row is printed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,115 @@
+"""The course's own steps at size `full`, traced from shapes alone for absent devices."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from flax import nnx
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from transformers import BertConfig, GPT2Config
+
+import helpers
+from helpers.data.examples import Examples
+from helpers.generation.batches import BY_ROW, WHOLE, compiled
+from helpers.generation.decoding import Settings, decode, prefill
+from helpers.generation.sampling import tokens_to_rank
+from helpers.runtime.sizes import SIZES
+from helpers.training.evaluation import split_weights
+from helpers.training.placement import OnMesh, choose_placement
+from helpers.training.steps import AXIS
+
+FULL = SIZES["full"]
+# Written out, so that the check needs no network. DistilGPT-2 has lesson 3's vocabulary.
+DISTILGPT2 = GPT2Config(n_layer=6, vocab_size=FULL.vocab_size, bos_token_id=0, eos_token_id=0)
+GPT2_XL = GPT2Config(n_layer=48, n_embd=1600, n_head=25)
+BERT = BertConfig(vocab_size=28_996, num_labels=5)  # bert-base-cased, for Yelp's stars
+PROMPTS, NEW_TOKENS = 64, 64  # as lesson 7 answers questions
+
+
+class Lowered(NamedTuple):
+    step: Any
+    beside: int  # bytes on the fullest device that are not the step's: `train` keeps your model
+
+
+def training(config: Any, strategy: str) -> Callable[[list[Any]], Lowered]:
+    """What `train` compiles: bfloat16, dropout, AdamW, and the longest batch."""
+    is_bert = isinstance(config, BertConfig)
+
+    def lower(devices: list[Any]) -> Lowered:
+        kind = helpers.BertClassifier if is_bert else helpers.GPT2
+        model = nnx.eval_shape(lambda: kind(config, rngs=nnx.Rngs(0)))
+        where = choose_placement(model, strategy, devices)
+        graph, params = split_weights(model, devices)
+        optimizer = helpers.make_optimizer(FULL.learning_rate, FULL.max_steps)
+        state = helpers.TrainState(params, jax.eval_shape(optimizer.init, params), np.int32(0))
+        loss = helpers.classifier_loss if is_bert else helpers.lm_loss
+        step = where.train_step(
+            helpers.make_train_step(graph, loss, optimizer, dropout_seed=0), state
+        )
+        batch = _labelled_batch() if is_bert else _text_batch()
+        if isinstance(where, OnMesh):
+            by_row = NamedSharding(where.layout.mesh, PartitionSpec("data"))
+            state = jax.tree.map(_shape, state, where.shardings(state))
+            return Lowered(step.lower(state, _shapes(batch, by_row)), _bytes_each(state.params))
+        each = NamedSharding(Mesh(np.array(devices), AXIS), PartitionSpec(AXIS))
+        copies = lambda x: jax.ShapeDtypeStruct((len(devices), *x.shape), x.dtype)  # noqa: E731
+        state, batch = _shapes(
+            (jax.tree.map(copies, state), helpers.shard_batch(batch, len(devices))), each
+        )
+        return Lowered(step.lower(state, batch), _bytes_each(state.params))
+
+    return lower
+
+
+def reading_prompts(devices: list[Any]) -> Lowered:
+    graph, weights, mesh, prompts = _generation(devices)
+    return Lowered(
+        compiled(prefill, graph, mesh, room=NEW_TOKENS).lower(weights, prompts, [], ()), 0
+    )
+
+
+def decoding(devices: list[Any]) -> Lowered:
+    """With sampling from the 50 likeliest tokens."""
+    graph, weights, mesh, prompts = _generation(devices)
+    rows = compiled(prefill, graph, mesh, room=NEW_TOKENS).eval_shape(weights, prompts, [], ())
+    rows, keys = _shapes((rows, np.zeros((PROMPTS, 2), np.uint32)), NamedSharding(mesh, BY_ROW))
+    whole, real = np.int32(0), np.float32(0)
+    settings = Settings(whole, np.zeros(1, np.int32), real, real, whole, real, real)
+    settings = _shapes(settings, NamedSharding(mesh, WHOLE))
+    step = compiled(decode, graph, mesh, ranked=tokens_to_rank(50, 1.0, FULL.vocab_size))
+    return Lowered(step.lower(weights, rows, [keys, None], (settings,)), 0)
+
+
+def _generation(devices: list[Any]) -> tuple[Any, Any, Mesh, Any]:
+    graph, weights = nnx.split(nnx.eval_shape(lambda: helpers.GPT2(DISTILGPT2, rngs=nnx.Rngs(0))))
+    mesh, prompts = Mesh(np.array(devices), "rows"), np.zeros((PROMPTS, FULL.block_size), np.int32)
+    weights = _shapes(weights, NamedSharding(mesh, WHOLE))
+    return graph, weights, mesh, _shape(prompts, NamedSharding(mesh, BY_ROW))
+
+
+def _text_batch() -> Any:
+    sample = helpers.read_qa(helpers.sample_path("qa_sample.json"))
+    tokenizer = helpers.train_tokenizer(helpers.tokenizer_texts(sample), 300)
+    blocks = helpers.training_blocks(sample, tokenizer, FULL.block_size)
+    return helpers.shuffled_batches(blocks, FULL.batch_size)(0)
+
+
+def _labelled_batch() -> Any:
+    size = FULL.classifier
+    row = np.zeros(size.max_length, np.int32)
+    examples = Examples([row], [row], np.zeros(1, np.int32), size.max_length, truncated=0)
+    return helpers.grouped_batches(examples, size.batch_size)(0)
+
+
+def _shape(array: Any, sharding: NamedSharding) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)
+
+
+def _shapes(tree: Any, sharding: NamedSharding) -> Any:
+    return jax.tree.map(lambda array: _shape(array, sharding), tree)
+
+
+def _bytes_each(tree: Any) -> int:
+    pieces = ((x.sharding.shard_shape(x.shape), x.dtype) for x in jax.tree.leaves(tree))
+    return sum(int(np.prod(shape)) * dtype.itemsize for shape, dtype in pieces)
