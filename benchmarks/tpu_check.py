@@ -31,10 +31,10 @@ from helpers import TPU_CHIPS
 
 GIB = 2**30
 MARGIN = 1  # GiB of a chip that a step has to leave free. Of a v5e's 16, the compiler offers 15.75.
-MACHINES = {  # the chip, the topology to take them from, and how many
-    "1 x v5e": ("v5e", "v5e:2x4", 1),
-    "1 x v6e": ("v6e", "v6e:2x2", 1),
-    "8 x v5e": ("v5e", "v5e:2x4", 8),
+MACHINES = {  # the chip, and the grid of them in the one host
+    "1 x v5e": ("v5e", 1, 1),  # free Colab
+    "1 x v6e": ("v6e", 1, 1),
+    "8 x v5e": ("v5e", 2, 4),  # Kaggle
 }
 
 
@@ -61,9 +61,11 @@ CASES = [
 
 def check(case: Case, machine: str) -> bool:
     """Print the table's row, and say whether it is as it should be."""
-    chip, topology, count = MACHINES[machine]
+    chip, rows, columns = MACHINES[machine]
     room = next(x.memory_gb for x in TPU_CHIPS if x.name == chip)
-    devices = topologies.get_topology_desc(topology, platform="tpu").devices[:count]
+    devices = topologies.get_topology_desc(
+        f"{chip}:{rows}x{columns}", platform="tpu", chips_per_host_bounds=(rows, columns, 1)
+    ).devices
     step, beside = case.lower(devices)
     started = time.perf_counter()
     try:

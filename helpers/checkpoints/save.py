@@ -46,12 +46,12 @@ def save_model(
     other files are left alone. Of several processes, all have to call it, and the first writes.
     """
     check_module(model)
-    shard_bytes, folder = check_request(format, max_shard_size), check_destination(folder)
+    shard_bytes, folder = check_request(format, max_shard_size), Path(folder).expanduser()
     if jax.process_count() > 1:
         model = nnx.clone(model)
         nnx.update(model, to_first(nnx.state(model, nnx.Not(nnx.RngState))))
     if is_first():
-        _write_model(model, folder, tokenizer, format, shard_bytes, facts)
+        _write_model(model, check_destination(folder), tokenizer, format, shard_bytes, facts)
     wait_for_all()
     return folder
 
