@@ -210,6 +210,8 @@ def test_the_shape_of_the_mesh(course, strategy, heads, devices, mesh):
     [
         ("tensor", 25, 8, r"25 heads and the 8 device\(s\). Only 1 does. Use fsdp"),
         ("tensor:8", 4, 8, "8 does not. Use tensor:2 or tensor:4 or fsdp"),
+        ("fsdp+tensor", 4, 2, "leave FSDP two groups or more. Only 1 does"),
+        ("tensor:2", 4, 1, "pass devices=course.simulated"),
         ("fsdp", 4, 7, r"7 equal pieces .* wte.embedding is \[50257, 100\]"),
         *(
             (name, 4, 8, "no mesh strategy")

@@ -118,12 +118,23 @@ def test_processes_that_differ_or_cannot_all_see_the_checkpoints_are_refused(rep
         assert "do not see the same checkpoints" in report["other folder"]
 
 
+def test_a_checkpoint_that_is_damaged_on_one_host_is_skipped_on_all(reports):
+    (first, second), _ = reports
+    assert re.search("process 1 cannot read.*from step 1 ", str(first["said of the copies"]))
+    assert first["resumed"] and second["resumed"] and not second["said of the copies"]
+
+
 def test_the_launcher_shows_the_error_of_the_process_that_failed(reports):
     result = reports[1]
     assert result.returncode == 1
     assert re.search(
         r"Process 1 of 2 failed with exit code 1.*KeyError: 'ours'", result.stderr, re.S
     )
+
+
+def test_a_call_that_only_one_process_makes_is_named_as_the_cause(tmp_path):
+    result = launched(PROGRAMS / "lopsided.py", tmp_path)
+    assert result.returncode == 1 and "Every process has to make the same calls" in result.stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
@@ -143,6 +154,7 @@ def joined(monkeypatch):
     """What `jax.distributed.initialize` would have been given. Nothing is contacted."""
     calls = []
     monkeypatch.setattr(jax.distributed, "initialize", lambda *a, **k: calls.append((a, k)))
+    monkeypatch.setattr(jax.config, "update", lambda name, value: None)
     monkeypatch.setattr(jax, "process_count", lambda: 4)
     monkeypatch.setattr(cluster, "wait_for_all", lambda: None)
     monkeypatch.setattr(cluster, "take_part", lambda work: None)
@@ -187,6 +199,7 @@ def test_on_a_cluster_the_command_is_one_process(joined, monkeypatch, variables,
     [
         ([], "After --, give train-lm"),
         (["--", "launch"], "After --, give train-lm"),
+        (["--", *training("lm", "out", "--strategy", "pmap")], "strategy data, not pmap"),
         (["--", "absent.py"], "no script absent.py"),
         (["--process-id", "0", "--", "env"], "go together"),
         (["--coordinator", "a:1", "--process-id", "2", "--", "env"], "from 0 to 1"),

@@ -15,6 +15,7 @@ from helpers.course import cluster
 from helpers.course.launcher import launch
 from helpers.errors import CourseError
 from helpers.runtime.processes import is_first
+from helpers.training.placement import NOT_WITH_PMAP
 
 COMMANDS = ("train-lm", "train-classifier", "env")
 Main = Callable[[Sequence[str]], int]
@@ -51,7 +52,9 @@ def _launch(main: Main, parse: Callable[[Sequence[str]], object], o: argparse.Na
     if not is_script:
         if not arguments or arguments[0] not in COMMANDS:
             raise CourseError(f"After --, give {', '.join(COMMANDS)} or a script that ends in .py.")
-        parse(arguments)  # a mistake is reported now, and once
+        # A mistake is reported now, and once.
+        if getattr(parse(arguments), "strategy", None) == "pmap" and o.processes > 1:
+            raise CourseError(NOT_WITH_PMAP)
     if (o.coordinator is None) != (o.process_id is None) or (o.process_id or 0) >= o.processes:
         raise CourseError(
             f"--coordinator and --process-id go together, with an id from 0 to {o.processes - 1}."

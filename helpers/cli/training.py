@@ -61,7 +61,9 @@ def add_commands(command: Command) -> None:
 
 
 def _add_running(add: Add) -> None:
-    names = f"pmap (default), {', '.join(STRATEGIES)}, or such as tensor:2"
+    names = (
+        f"pmap, {', '.join(STRATEGIES)}, or such as tensor:2 (default: pmap; under launch, data)"
+    )
     add("--strategy", type=_strategy, metavar="NAME", help=f"for several devices: {names}")
     by_time = "(default: saving gets a twentieth of the time)"
     add("--save-every", type=whole(1), metavar="N", help=f"steps between saves {by_time}")

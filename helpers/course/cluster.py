@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import sys
 import threading
 import traceback
@@ -12,7 +13,7 @@ from pathlib import Path
 import jax
 
 from helpers.errors import CourseError
-from helpers.runtime.processes import wait_for_all
+from helpers.runtime.processes import FINISHED, from_each, wait_for_all
 
 LOOPBACK = "127.0.0.1"
 HAS_LAUNCHER = "COURSE_LAUNCHER"  # set for the processes that `launch` starts itself
@@ -26,27 +27,23 @@ def is_one_host_of_several() -> bool:
 
 def join(count: int, coordinator: str | None, number: int | None) -> None:
     """Meet the other processes at `coordinator`, or without one where the cluster says."""
-    if os.environ.pop(HAS_LAUNCHER, None):
-        threading.Thread(target=_leave_with_the_launcher, daemon=True).start()
-    if coordinator is None:
-        _join_cluster()
-    else:
-        host, _, port = coordinator.rpartition(":")
-        is_local = host in (LOOPBACK, "localhost")
-        if is_local:
-            coordinator = f"{LOOPBACK}:{port}"
-            _keep_collectives_on_the_loopback()
-        jax.distributed.initialize(
-            coordinator,
-            count,
-            number,
-            cluster_detection_method="deactivate",  # or it would probe for a cloud's servers
-            coordinator_bind_address=coordinator if is_local else None,  # None is every interface
-        )
+    try:
+        if os.environ.pop(HAS_LAUNCHER, None):
+            threading.Thread(target=_follow_the_launcher, daemon=True).start()
+        if coordinator is None:
+            _join_cluster()
+        else:
+            _join_at(coordinator, count, number)
+        if jax.default_backend() == "cpu":
+            # Only the first process stores what it compiles. In jax 0.12, a step that it loads
+            # while the others compile theirs can hang.
+            jax.config.update("jax_enable_compilation_cache", False)
+        with _without_native_output():  # where Gloo announces each connection
+            wait_for_all()  # CPUs allow 30 s for a first contact, so make it before any download
+    except KeyboardInterrupt:
+        _leave(130)
     if jax.process_count() != count:
         raise CourseError(f"--processes is {count}, but {jax.process_count()} have joined.")
-    with _without_native_output():  # where Gloo announces each connection
-        wait_for_all()  # CPUs allow 30 s for their first contact, so make it before any download
 
 
 def take_part(work: Callable[[], int]) -> None:
@@ -54,7 +51,7 @@ def take_part(work: Callable[[], int]) -> None:
     try:
         code = work()
         if not code:
-            wait_for_all()  # the first process is the coordinator, and has to be the last to go
+            from_each(FINISHED)  # the first process is the coordinator, and must not go early
     except KeyboardInterrupt:
         code = 130
     except Exception as error:
@@ -62,9 +59,28 @@ def take_part(work: Callable[[], int]) -> None:
         said = "Lost contact with another process.\n" if code == LOST_CONTACT else None
         print(said or traceback.format_exc(), end="", file=sys.stderr)
     if code:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(code)  # at an orderly exit, JAX would wait five minutes for everyone
+        _leave(code)
+
+
+def _leave(code: int) -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)  # at an orderly exit, JAX would wait five minutes for everyone
+
+
+def _join_at(coordinator: str, count: int, number: int | None) -> None:
+    host, _, port = coordinator.rpartition(":")
+    is_local = host in (LOOPBACK, "localhost")
+    if is_local:
+        coordinator = f"{LOOPBACK}:{port}"
+        _keep_collectives_on_the_loopback()
+    jax.distributed.initialize(
+        coordinator,
+        count,
+        number,
+        cluster_detection_method="deactivate",  # or it would probe for a cloud's servers
+        coordinator_bind_address=coordinator if is_local else None,  # None is every interface
+    )
 
 
 def _join_cluster() -> None:
@@ -113,7 +129,8 @@ def _without_native_output() -> Iterator[None]:
         os.close(screen)
 
 
-def _leave_with_the_launcher() -> None:
+def _follow_the_launcher() -> None:
+    """It passes on Ctrl-C as a byte on our input, and the input ends if it dies."""
     while os.read(sys.stdin.fileno(), 1):
-        pass
+        os.kill(os.getpid(), signal.SIGINT)
     os._exit(LOST_CONTACT)

@@ -8,11 +8,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
-from typing import IO
+from contextlib import ExitStack, suppress
+from typing import IO, cast
 
 from helpers.course.cluster import HAS_LAUNCHER, LOOPBACK, LOST_CONTACT
 from helpers.errors import CourseError
+from helpers.runtime.processes import SAME_CALLS
 
 Child = subprocess.Popen[bytes]
 # A process that fails takes the others with it. These exits are the effect, and not the cause.
@@ -40,7 +41,8 @@ def launch(count: int, arguments: Sequence[str]) -> None:
             child = subprocess.Popen(
                 [*command, str(number), "--", *arguments],
                 env=variables,
-                stdin=subprocess.PIPE,  # it closes if we die, and then they leave too
+                stdin=subprocess.PIPE,  # for Ctrl-C. It closes if we die, and then they leave too.
+                bufsize=0,
                 stderr=log,
                 start_new_session=True,  # so that Ctrl-C reaches them once, through us
             )
@@ -51,10 +53,12 @@ def launch(count: int, arguments: Sequence[str]) -> None:
         except KeyboardInterrupt:
             print("\nStopping. Press Ctrl-C again to stop without saving.", file=sys.stderr)
             for child in children:
-                child.send_signal(signal.SIGINT)
+                with suppress(BrokenPipeError):  # unlike a signal, it waits out their imports
+                    cast(IO[bytes], child.stdin).write(b"!")
             _wait_for_failure(children)
-            raise
+            sys.exit(130)
         if failed is not None:
+            print(flush=True)  # a progress bar may have left its line open
             raise CourseError(_describe(failed, children, logs[failed]))
 
 
@@ -72,14 +76,16 @@ def _wait_for_failure(children: list[Child]) -> int | None:
 
 
 def _describe(number: int, children: list[Child], log: IO[bytes] | None) -> str:
-    code = children[number].returncode
-    how = f"failed with exit code {code}" if code > 0 else f"was killed by signal {-code}"
-    if code == -signal.SIGKILL:
-        how += ", as happens when memory runs out"
-    message = (
-        f"Process {number} of {len(children)} {how}. The others have been stopped. If the run has "
-        "saved a checkpoint, the same command resumes it."
-    )
+    code, who = children[number].returncode, f"Process {number} of {len(children)}"
+    message = f"{who} failed with exit code {code}, so the others were stopped."
+    if code in BYSTANDERS:  # and so are they all
+        message = f"{who} fell out of step with the others. {SAME_CALLS}"
+    elif code < 0:
+        cause = ", as happens when memory runs out" if code == -signal.SIGKILL else ""
+        message = (
+            f"{who} was killed by signal {-code}{cause}, so the others were stopped. The same "
+            "command resumes from the last checkpoint."
+        )
     if log is None:
         return message  # its errors are on the screen already
     log.seek(0)

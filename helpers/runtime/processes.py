@@ -11,6 +11,13 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from helpers.errors import CourseError
+
+FINISHED = -1  # what a process sends last of all
+SAME_CALLS = (
+    "Every process has to make the same calls to train, evaluate, predict, generate and save_model."
+)
+
 
 def is_first() -> bool:
     """The first process is the one that shows progress and writes files."""
@@ -18,10 +25,13 @@ def is_first() -> bool:
 
 
 def from_each(number: int) -> list[int]:
-    """Every process's number, the first's first."""
+    """Every process's number, from 0 up. The first's comes first."""
     if jax.process_count() == 1:
         return [number]
-    return multihost_utils.process_allgather(np.int32(number)).tolist()
+    numbers = multihost_utils.process_allgather(np.int32(number)).tolist()
+    if FINISHED in numbers and number != FINISHED:
+        raise CourseError(f"Process {numbers.index(FINISHED)} has finished already. {SAME_CALLS}")
+    return numbers
 
 
 def is_same_everywhere(value: Any) -> bool:

@@ -119,18 +119,20 @@ def _tensor_ways(model: nnx.Module, name: str, asked: str, devices: int) -> int:
             f"Tensor parallelism cuts the layers of GPT-2 and BERT, and {type(model).__name__} "
             "has neither inside. Use fsdp, which cuts any model."
         )
-    possible = math.gcd(heads, devices)
-    if possible == devices > 2 and name != "tensor" and not asked:  # leave FSDP something to cut
-        return max(x for x in range(1, devices) if devices % x == 0)
-    if possible % int(asked or 1) or (not asked and possible == 1 < devices):
-        choices = [f"{name}:{x}" for x in range(2, possible + 1) if possible % x == 0]
-        raise CourseError(
-            "Tensor parallelism gives each device whole attention heads, so the number of devices "
-            f"that share a layer has to divide both the {heads} heads and the {devices} "
-            f"device(s). {f'{asked} does not' if asked else 'Only 1 does'}. "
-            f"Use {' or '.join([*choices, 'fsdp'])}."
-        )
-    return int(asked or possible)
+    possible = [x for x in range(2, devices + 1) if heads % x == devices % x == 0]
+    if name != "tensor":  # leave FSDP something to cut
+        possible = [x for x in possible if x < devices]
+    ways = int(asked) if asked else max(possible, default=1)
+    if ways in possible or (ways == 1 and (asked or devices == 1)):
+        return ways
+    remedy = f"Use {' or '.join([*(f'{name}:{x}' for x in possible), 'fsdp'])}"
+    raise CourseError(
+        "Tensor parallelism gives each device whole attention heads, so the number of devices that "
+        f"share a layer has to divide both the {heads} heads and the {devices} device(s)"
+        f"{'' if name == 'tensor' else ', and leave FSDP two groups or more'}. "
+        f"{f'{asked} does not' if asked else 'Only 1 does'}. "
+        f"{remedy if devices > 1 else 'On a CPU, pass devices=course.simulated'}."
+    )
 
 
 def _check_that_fsdp_cuts(model: nnx.Module, layout: Layout) -> None:

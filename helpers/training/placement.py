@@ -128,6 +128,7 @@ class OnMesh:
 
 
 Placement = UnderPmap | OnMesh
+NOT_WITH_PMAP = "Several processes train on a mesh. Use the strategy data, not pmap."
 
 
 def choose_placement(model: nnx.Module, strategy: str | None, devices: Devices | None) -> Placement:
@@ -135,7 +136,7 @@ def choose_placement(model: nnx.Module, strategy: str | None, devices: Devices |
     devices = devices or default_devices()
     spans_processes = len({device.process_index for device in devices}) > 1
     if strategy == "pmap" and spans_processes:
-        raise CourseError("Several processes train on a mesh. Use the strategy data, not pmap.")
+        raise CourseError(NOT_WITH_PMAP)
     if strategy in (None, "pmap") and not spans_processes:
         return UnderPmap(tuple(devices))
     return OnMesh(mesh_layout(model, strategy or "data", devices))

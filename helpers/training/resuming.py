@@ -112,7 +112,7 @@ class Keeper:
             return None
         for path in self.outdated[::-1]:
             try:
-                record = snapshots.read_record(path)
+                record = _read_everywhere(path)
                 history = _history_from(record["history"])
                 changes = differences(record["settings"], self.settings)
                 changes = changes or self._compare(record["platform"], history, first_step())
@@ -194,6 +194,18 @@ class Keeper:
                 "To keep it, choose another folder."
             )
         self.report(f"{self.folder} {problem}. Starting from the beginning.")
+
+
+def _read_everywhere(snapshot: Path) -> dict[str, Any]:
+    """If one host's copy is damaged, all skip it, or they would go on from different steps."""
+    try:
+        record = snapshots.read_record(snapshot)
+    except snapshots.DamagedError:
+        from_each(False)
+        raise
+    if not all(sound := from_each(True)):
+        raise snapshots.DamagedError(f"process {sound.index(False)} cannot read its copy")
+    return record
 
 
 def _history_from(stored: dict[str, Any]) -> History:

@@ -1,6 +1,7 @@
 """Each of two processes writes down what it did and saw. Then the second one fails."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -62,6 +63,14 @@ report["saved whole"] = np.array_equal(saved.kernel[...], to_host(trained.kernel
 report["other seed"] = refusal(seed=me, checkpoints=helpers.Checkpoints(folder / "run"))
 (folder / "host-0" / "step-00000001").mkdir(parents=True, exist_ok=True)
 report["other folder"] = refusal(checkpoints=helpers.Checkpoints(folder / f"host-{me}"))
+
+train(checkpoints=helpers.Checkpoints(folder / "copy-0", every=1))
+if me == 1:
+    shutil.copytree(folder / "copy-0", folder / "copy-1")
+    (folder / "copy-1" / "step-00000002" / "run.json").unlink()
+said = report["said of the copies"] = []
+resumed = train(checkpoints=helpers.Checkpoints(folder / f"copy-{me}", report=said.append)).model
+report["resumed"] = np.allclose(to_host(resumed.kernel[...]), saved.kernel[...], atol=1e-6)
 
 sockets = psutil.Process().net_connections()
 report["listening"] = [x.laddr.ip for x in sockets if x.status == psutil.CONN_LISTEN]
