@@ -30,7 +30,7 @@ lab: $(VENV)/installed
 test: $(VENV)/installed
 	HF_HUB_OFFLINE=1 XLA_FLAGS=--xla_backend_optimization_level=0 \
 		$(PYTEST) --nbval-lax --nbval-current-env notebooks tests \
-		-m "not pytorch" --ignore tests/real --ignore tests/transformers4
+		-m "not pytorch$(if $(QUICK), and not long)" --ignore tests/real --ignore tests/transformers4
 
 test-real: $(VENV)/installed-dev
 	$(PYTEST) tests/real

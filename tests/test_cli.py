@@ -112,7 +112,8 @@ def test_env_still_reports_when_jax_cannot_start(monkeypatch, capsys):
 
 def test_env(capsys):
     assert main(["env"]) == 0
-    assert f"jax              {sys.modules['jax'].__version__}\n" in capsys.readouterr().out
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["jax", sys.modules["jax"].__version__] in lines and ["Processes:", "1"] in lines
 
 
 def test_the_commands_for_inference(model, tokenizer, sample, tmp_path, capsys):

@@ -39,6 +39,7 @@ def killed(number, moment, arguments):
     return subprocess.run(program, capture_output=True, text=True, encoding="utf-8")
 
 
+@pytest.mark.long
 @each_task
 def test_a_run_killed_again_and_again_ends_bit_for_bit_the_same(task, tmp_path, capsys):
     out, resumed_from = tmp_path / "我的 model", []

@@ -16,6 +16,7 @@ def tagged(book, tag):
     return [cell for cell in book.cells if tag in cell.metadata.get("tags", [])]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
 def test_a_lesson_runs_alone_with_each_cell_twice_and_its_solutions_pass(path, tmp_path):
     book = nbformat.read(path, as_version=4)
