@@ -28,6 +28,7 @@ from jax.experimental import topologies
 from tpu_steps import BERT, DISTILGPT2, GPT2_XL, Lowered, decoding, reading_prompts, training
 
 from helpers import TPU_CHIPS
+from helpers.training.memory import memory_of
 
 GIB = 2**30
 MARGIN = 1  # GiB of a chip that a step has to leave free. Of a v5e's 16, the compiler offers 15.75.
@@ -45,12 +46,16 @@ class Case(NamedTuple):
     has_to_fit: bool = True  # False for a control, which shows that the check can say no
 
 
-EIGHT = ("8 x v5e",)
+ONE, EIGHT = ("1 x v5e",), ("8 x v5e",)
 CASES = [
-    Case("DistilGPT-2, pmap", training(DISTILGPT2, "pmap")),
+    Case("DistilGPT-2", training(DISTILGPT2, None)),
+    Case("DistilGPT-2, remat", training(DISTILGPT2, None, remat=True), ONE),
+    Case("DistilGPT-2, accumulate 4", training(DISTILGPT2, None, accumulate=4), ONE),
+    Case("DistilGPT-2, float32", training(DISTILGPT2, None, dtype="float32"), ONE),
     Case("DistilGPT-2, fsdp", training(DISTILGPT2, "fsdp"), EIGHT),
     Case("DistilGPT-2, tensor", training(DISTILGPT2, "tensor"), EIGHT),
-    Case("BERT, pmap", training(BERT, "pmap")),
+    Case("BERT", training(BERT, None)),
+    Case("BERT, remat", training(BERT, None, remat=True), ONE),
     Case("BERT, tensor", training(BERT, "tensor"), EIGHT),
     Case("Generation, prefill", reading_prompts),
     Case("Generation, decode", decoding),
@@ -69,16 +74,14 @@ def check(case: Case, machine: str) -> bool:
     step, beside = case.lower(devices)
     started = time.perf_counter()
     try:
-        memory = step.compile().memory_analysis()
+        memory = memory_of(step.compile())
     except jax.errors.JaxRuntimeError as error:
         if not re.search("RESOURCE_EXHAUSTED.*hbm", str(error), re.I):  # HBM is a chip's memory
             raise
         asked = re.search(r"([0-9.]+)G\b", str(error))
         figures, fits = ["", "", f"refused at {float(asked[1]):.1f}" if asked else "refused"], False
     else:
-        held = memory.argument_size_in_bytes + beside
-        working = memory.temp_size_in_bytes + memory.generated_code_size_in_bytes
-        working += memory.output_size_in_bytes - memory.alias_size_in_bytes  # donation reuses these
+        held, working = memory.held + beside, memory.working
         figures = [f"{x / GIB:.1f}" for x in (held, working, held + working)]
         fits = (held + working) / GIB < room - MARGIN
     verdict = ("yes" if fits else "no") + ("" if fits == case.has_to_fit else ": FAILED")

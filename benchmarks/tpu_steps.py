@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from flax import nnx
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding
 from transformers import BertConfig, GPT2Config
 
 import helpers
@@ -15,9 +15,8 @@ from helpers.generation.batches import BY_ROW, WHOLE, compiled
 from helpers.generation.decoding import Settings, decode, prefill
 from helpers.generation.sampling import tokens_to_rank
 from helpers.runtime.sizes import SIZES
-from helpers.training.evaluation import split_weights
-from helpers.training.placement import OnMesh, choose_placement
-from helpers.training.steps import AXIS
+from helpers.training.memory import lower_step
+from helpers.training.placement import choose_placement
 
 FULL = SIZES["full"]
 # Written out, so that the check needs no network. DistilGPT-2 has lesson 3's vocabulary.
@@ -32,32 +31,21 @@ class Lowered(NamedTuple):
     beside: int  # bytes on the fullest device that are not the step's: `train` keeps your model
 
 
-def training(config: Any, strategy: str) -> Callable[[list[Any]], Lowered]:
+def training(config: Any, strategy: str | None, **options: Any) -> Callable[[list[Any]], Lowered]:
     """What `train` compiles: bfloat16, dropout, AdamW, and the longest batch."""
     is_bert = isinstance(config, BertConfig)
 
     def lower(devices: list[Any]) -> Lowered:
         kind = helpers.BertClassifier if is_bert else helpers.GPT2
         model = nnx.eval_shape(lambda: kind(config, rngs=nnx.Rngs(0)))
-        where = choose_placement(model, strategy, devices)
-        graph, params = split_weights(model, devices)
-        optimizer = helpers.make_optimizer(FULL.learning_rate, FULL.max_steps)
-        state = helpers.TrainState(params, jax.eval_shape(optimizer.init, params), np.int32(0))
         loss = helpers.classifier_loss if is_bert else helpers.lm_loss
-        step = where.train_step(
-            helpers.make_train_step(graph, loss, optimizer, dropout_seed=0), state
-        )
         batch = _labelled_batch() if is_bert else _text_batch()
-        if isinstance(where, OnMesh):
-            by_row = NamedSharding(where.layout.mesh, PartitionSpec("data"))
-            state = jax.tree.map(_shape, state, where.shardings(state))
-            return Lowered(step.lower(state, _shapes(batch, by_row)), _bytes_each(state.params))
-        each = NamedSharding(Mesh(np.array(devices), AXIS), PartitionSpec(AXIS))
-        copies = lambda x: jax.ShapeDtypeStruct((len(devices), *x.shape), x.dtype)  # noqa: E731
-        state, batch = _shapes(
-            (jax.tree.map(copies, state), helpers.shard_batch(batch, len(devices))), each
+        optimizer = helpers.make_optimizer(FULL.learning_rate, FULL.max_steps)
+        step = lower_step(
+            model, loss, batch, optimizer, devices=devices, strategy=strategy, **options
         )
-        return Lowered(step.lower(state, batch), _bytes_each(state.params))
+        weights, _ = choose_placement(model, strategy, devices).outline(nnx.state(model), {})
+        return Lowered(step, _bytes_each(weights))
 
     return lower
 

@@ -49,8 +49,8 @@ from helpers.generation.perplexity import sliding_perplexity
 from helpers.generation.sampling import filter_logits
 from helpers.generation.text import generate, stream
 from helpers.models.bert import Bert, BertClassifier
+from helpers.models.dropout import dropout
 from helpers.models.gpt2 import GPT2
-from helpers.models.layers import dropout
 from helpers.models.trigram import Trigram
 from helpers.models.vocabulary import swap_vocabulary
 from helpers.recipes.bert_starts import base_bert
@@ -65,6 +65,7 @@ from helpers.training.classification import classifier_loss, classify, predict, 
 from helpers.training.evaluation import evaluate
 from helpers.training.language_model import lm_loss, score_texts
 from helpers.training.loop import train
+from helpers.training.memory import largest_batch, step_memory
 from helpers.training.optimizer import make_optimizer, make_schedule
 from helpers.training.resuming import Checkpoints
 from helpers.training.steps import (
@@ -114,6 +115,7 @@ __all__ = [
     "generate",
     "grouped_batches",
     "guess_answers",
+    "largest_batch",
     "lm_loss",
     "load_drcd",
     "load_model",
@@ -163,6 +165,7 @@ __all__ = [
     "sorted_batches",
     "split_by_article",
     "split_by_label",
+    "step_memory",
     "stream",
     "swap_vocabulary",
     "token_labels",

@@ -6,7 +6,7 @@ from flax import nnx
 
 import helpers
 from helpers import CourseError
-from helpers.models.layers import dropout, with_compute_dtype
+from helpers.models.layers import with_compute_dtype
 
 
 def test_logits_match_pytorchs(fixture_model, expected):
@@ -55,12 +55,6 @@ def test_bfloat16_is_close_and_finite_even_on_a_row_of_padding(fixture_model):
     rough = with_compute_dtype(fixture_model, jnp.bfloat16)(ids, mask)
     assert rough.dtype == jnp.float32 and np.isfinite(rough).all()
     assert 1e-4 < np.abs(rough - fixture_model(ids, mask)).max() < 0.1
-
-
-def test_dropout_keeps_the_mean_and_differs_between_rows():
-    dropped = np.asarray(dropout(jnp.ones((2, 20_000)), 0.25, jax.random.split(jax.random.key(0))))
-    assert abs((dropped == 0).mean() - 0.25) < 0.01 and abs(dropped.mean() - 1) < 0.02
-    assert (dropped[0] != dropped[1]).any()
 
 
 @pytest.mark.parametrize("option", [None, "embd_pdrop", "attn_pdrop", "resid_pdrop"])

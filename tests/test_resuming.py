@@ -255,3 +255,16 @@ def test_a_snapshot_in_format_1_resumes(unbroken, tmp_path, capsys):
     assert "Resuming from step 6" in capsys.readouterr().err
     ours, theirs = (jax.tree.leaves(nnx.state(x.model)) for x in (finished, unbroken))
     np.testing.assert_allclose(np.concatenate(ours, None), np.concatenate(theirs, None), atol=1e-6)
+
+
+def test_a_run_carries_on_with_other_memory_options(unbroken, tmp_path, capsys):
+    for folder, options, tolerance in [
+        ("a", {"accumulate": 2}, 1e-6),
+        ("b", {"dtype": "bfloat16"}, 0.02),
+    ]:
+        run(Checkpoints(tmp_path / folder), stop_at=5)
+        finished = run(Checkpoints(tmp_path / folder), **options)
+        assert "Resuming from step 6" in capsys.readouterr().err
+        np.testing.assert_allclose(
+            finished.model.kernel[...], unbroken.model.kernel[...], atol=tolerance
+        )

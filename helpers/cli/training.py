@@ -18,6 +18,8 @@ from helpers.runtime.devices import setup
 from helpers.runtime.sizes import SIZES
 from helpers.sharding.layout import STRATEGIES, check_strategy
 
+RUNNING = "strategy", "accumulate", "remat", "dtype", "save_every", "restart"
+
 
 def add_commands(command: Command) -> None:
     add = command("train-lm", "Train a GPT-2 on your own file.", _train_lm)
@@ -65,6 +67,10 @@ def _add_running(add: Add) -> None:
         f"pmap, {', '.join(STRATEGIES)}, or such as tensor:2 (default: pmap; under launch, data)"
     )
     add("--strategy", type=_strategy, metavar="NAME", help=f"for several devices: {names}")
+    add("--accumulate", type=whole(1), default=1, metavar="N", help="take a batch in N parts")
+    add("--remat", action="store_true", help="save memory by computing each block twice")
+    by_device = "(default: bfloat16 on a TPU or a recent GPU)"
+    add("--dtype", choices=("float32", "bfloat16"), help=f"to multiply in {by_device}")
     by_time = "(default: saving gets a twentieth of the time)"
     add("--save-every", type=whole(1), metavar="N", help=f"steps between saves {by_time}")
     add("--restart", action="store_true", help="discard the run in FOLDER/checkpoints")
@@ -97,9 +103,7 @@ def _train_lm(options: argparse.Namespace) -> None:
         answers_only=options.answers_only,
         seed=options.seed,
         devices=course.devices,
-        strategy=options.strategy,
-        save_every=options.save_every,
-        restart=options.restart,
+        **{name: getattr(options, name) for name in RUNNING},
     )
 
 
@@ -120,8 +124,5 @@ def _train_classifier(options: argparse.Namespace) -> None:
         base=options.model,
         size=course.size,
         devices=course.devices,
-        **{
-            name: getattr(options, name)
-            for name in (*settings, "strategy", "save_every", "restart")
-        },
+        **{name: getattr(options, name) for name in (*settings, *RUNNING)},
     )

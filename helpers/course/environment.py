@@ -1,11 +1,11 @@
 """What is installed and what it runs on, for a bug report."""
 
-import contextlib
 import os
 import platform
 from importlib import metadata
 
 import jax
+import psutil
 
 from helpers.runtime.devices import setup
 from helpers.runtime.folders import data_folder
@@ -24,13 +24,10 @@ VARIABLES = (
 
 
 def describe_environment() -> str:
-    memory = "unknown"
-    with contextlib.suppress(AttributeError, ValueError):  # Windows has no sysconf
-        memory = f"{os.sysconf('SC_PAGE_SIZE') * os.sysconf('SC_PHYS_PAGES') / 2**30:.0f} GiB"
     lines = [
         f"Python:     {platform.python_version()} on {platform.platform()}",
         f"CPU cores:  {os.cpu_count()}",
-        f"Memory:     {memory}",
+        f"Memory:     {psutil.virtual_memory().total / 2**30:.0f} GiB",
         *_describe_devices(),
         f"Data in:    {data_folder()}",
         "",

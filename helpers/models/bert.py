@@ -14,17 +14,17 @@ from jax import Array
 from transformers import BertConfig
 
 from helpers.models.config import FrozenConfig
+from helpers.models.dropout import dropout, fold
 from helpers.models.layers import (
     ACTIVATIONS,
     attention_weights,
     check_length,
     check_range,
-    dropout,
-    fold,
     layer_norm,
     linear,
 )
 from helpers.models.options import check_bert_options
+from helpers.models.remat import run_block
 
 
 class Encoding(NamedTuple):
@@ -85,6 +85,7 @@ class Bert(nnx.Module):
         self.embedding_norm = layer_norm(width, config.layer_norm_eps, rngs)
         self.layers = nnx.data([Layer(config, rngs) for _ in range(config.num_hidden_layers)])
         self.pooler = linear(width, width, config.initializer_range, rngs)
+        self.remat = False
 
     def __call__(
         self,
@@ -106,7 +107,7 @@ class Bert(nnx.Module):
         x = dropout(self.embedding_norm(x), self.config.hidden_dropout_prob, fold(dropout_keys, 0))
         allowed = mask[:, None, :] > 0  # [B,1,T]: the same for every token that looks
         for number, layer in enumerate(self.layers, 1):
-            x = layer(x, allowed, fold(dropout_keys, number))
+            x = run_block(layer, self.remat, x, allowed, fold(dropout_keys, number))
         return Encoding(x, jnp.tanh(self.pooler(x[:, 0])))
 
     def check_batch(self, batch: Mapping[str, Any]) -> None:

@@ -14,18 +14,18 @@ from jax import Array
 from transformers import GPT2Config
 
 from helpers.models.config import FrozenConfig
+from helpers.models.dropout import dropout, fold
 from helpers.models.layers import (
     ACTIVATIONS,
     OutputLayer,
     attention_weights,
     check_length,
     check_range,
-    dropout,
-    fold,
     layer_norm,
     linear,
 )
 from helpers.models.options import check_gpt2_options
+from helpers.models.remat import run_block
 
 KeysValues = tuple[Array, Array]  # what one layer remembers of earlier tokens: [B,H,S,K] each
 
@@ -114,6 +114,7 @@ class GPT2(nnx.Module):
         self.h = nnx.data([Block(config, layer, rngs) for layer in range(config.n_layer)])
         self.ln_f = layer_norm(config.n_embd, config.layer_norm_epsilon, rngs)
         self.output = OutputLayer()
+        self.remat = False
         if not config.tie_word_embeddings:
             self.lm_head = table(config.vocab_size)
 
@@ -126,6 +127,18 @@ class GPT2(nnx.Module):
         segment_ids: Any = None,  # [B,T]: a token sees only tokens with its own number
         dropout_keys: Array | None = None,  # [B]: without them there is no dropout
     ) -> Array:  # logits [B,T,V]
+        hidden = self.read(input_ids, attention_mask, position_ids, segment_ids, dropout_keys)
+        return self.logits(hidden)
+
+    def read(
+        self,
+        input_ids: Any,
+        attention_mask: Any,
+        position_ids: Any,
+        segment_ids: Any,
+        dropout_keys: Array | None,
+    ) -> Array:  # [B,T,D]
+        """All of the model but its output layer."""
         input_ids = jnp.asarray(input_ids)
         self.check_batch({"input_ids": input_ids, "position_ids": position_ids})
         T = input_ids.shape[1]
@@ -136,8 +149,7 @@ class GPT2(nnx.Module):
             segment_ids = jnp.asarray(segment_ids)
             allowed &= segment_ids[:, :, None] == segment_ids[:, None, :]
         positions = jnp.arange(T)[None] if position_ids is None else jnp.asarray(position_ids)
-        hidden, _ = self.hidden_states(input_ids, positions, allowed, dropout_keys=dropout_keys)
-        return self.logits(hidden)
+        return self.hidden_states(input_ids, positions, allowed, dropout_keys=dropout_keys)[0]
 
     def hidden_states(
         self,
@@ -153,15 +165,16 @@ class GPT2(nnx.Module):
         x = dropout(x, self.config.embd_pdrop, fold(dropout_keys, 0))
         new_cache = []
         for layer, block in enumerate(self.h):
-            x, past = block(
-                x, allowed, fold(dropout_keys, 1 + layer), cache[layer] if cache else None, at
-            )
+            keys, past = fold(dropout_keys, 1 + layer), cache[layer] if cache else None
+            x, past = run_block(block, self.remat, x, allowed, keys, past, at)
             new_cache.append(past)
         return self.ln_f(x), new_cache
 
     def logits(self, hidden: Array) -> Array:  # [...,D] -> [...,V]
-        table = self.wte if self.config.tie_word_embeddings else self.lm_head
-        return self.output(hidden, table.embedding[...])
+        return self.output(hidden, self.output_table())
+
+    def output_table(self) -> Array:  # [V,D]
+        return (self.wte if self.config.tie_word_embeddings else self.lm_head).embedding[...]
 
     def empty_cache(self, rows: int, length: int) -> list[KeysValues]:
         shape = rows, self.config.n_head, length, self.config.n_embd // self.config.n_head

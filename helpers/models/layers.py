@@ -33,30 +33,37 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {  # by their names in a Hub 
 }
 
 
-def linear(inputs: int, outputs: int, std: float, rngs: nnx.Rngs) -> nnx.Linear:
-    return nnx.Linear(inputs, outputs, kernel_init=nnx.initializers.normal(std), rngs=rngs)
+class Linear(nnx.Linear):
+    """Multiplies [B,T,D] as one matrix [B*T,D]. On a CPU, that spares the gradient a transpose."""
+
+    def __call__(self, x: Array) -> Array:  # type: ignore[override]
+        return super().__call__(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
+
+
+def linear(inputs: int, outputs: int, std: float, rngs: nnx.Rngs) -> Linear:
+    return Linear(inputs, outputs, kernel_init=nnx.initializers.normal(std), rngs=rngs)
 
 
 def layer_norm(width: int, epsilon: float, rngs: nnx.Rngs) -> nnx.LayerNorm:
     return nnx.LayerNorm(width, epsilon=epsilon, use_fast_variance=False, rngs=rngs)
 
 
-def fold(keys: Array | None, number: int) -> Array | None:
-    """Fresh keys [B] for the place with this number. No keys means no dropout."""
-    return None if keys is None else jax.vmap(jax.random.fold_in, (0, None))(keys, number)
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def wide_einsum(axes: str, a: Array, b: Array) -> Array:
+    """A product that comes out in float32, even if a and b are bfloat16."""
+    return jnp.einsum(axes, a, b, preferred_element_type=jnp.float32)
 
 
-def dropout(x: Array, rate: float, keys: Array | None) -> Array:
-    """Each row draws from its own key, so its mask is the same on whichever device it lands."""
-    if keys is None or rate == 0:
-        return x
-    keep = jax.vmap(lambda key: jax.random.bernoulli(key, 1 - rate, x.shape[1:]))(keys)
-    return jnp.where(keep, x / (1 - rate), 0)
+@wide_einsum.defjvp
+def _narrow_gradient(axes: str, inputs: Any, changes: Any) -> tuple[Array, Array]:
+    """Otherwise the gradient would arrive in float32, and the backward pass multiply in that."""
+    _, change = jax.jvp(partial(jnp.einsum, axes), inputs, changes)
+    return wide_einsum(axes, *inputs), change.astype(jnp.float32)
 
 
 def attention_weights(query: Array, key: Array, allowed: Array, scale: float) -> Array:
     """How much each token takes from each other: [B,H,T,K], [B,H,S,K], [B,T,S] -> [B,H,T,S]."""
-    scores = jnp.einsum("bhtk,bhsk->bhts", query, key, preferred_element_type=jnp.float32) * scale
+    scores = wide_einsum("bhtk,bhsk->bhts", query, key) * scale
     # Not minus infinity: a row that is all padding would then give NaN.
     return jax.nn.softmax(jnp.where(allowed[:, None], scores, -1e30))
 
@@ -72,7 +79,7 @@ class OutputLayer(nnx.Module):
         rows = hidden.reshape(-1, hidden.shape[-1]).astype(self.dtype)
         table = table.astype(self.dtype)
         # GPT-2's logits lie near -100, where bfloat16 has steps of 0.5. So sum in float32.
-        product = partial(jnp.inner, preferred_element_type=jnp.float32)
+        product = partial(wide_einsum, "ad,bd->ab")
         if len(rows) > 64:
             logits = product(rows, table)
         else:  # In generation, a CPU is twice as fast this way round. XLA would turn it back.

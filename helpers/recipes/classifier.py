@@ -55,13 +55,17 @@ def train_classifier(
     seed: int = 0,
     devices: Devices | None = None,
     strategy: str | None = None,
+    accumulate: int = 1,
+    remat: bool = False,
+    dtype: str | None = None,
     save_every: int | None = None,
     restart: Restart = False,
 ) -> LabelScores:
     """Train on what `read_labelled` gave, score, and save in `out`. Checks come before training.
 
     `source`, a path or a few words, names the data in the model card.
-    `save_every` and `restart` go to `Checkpoints`. docs/classification.md has the defaults.
+    `accumulate`, `remat` and `dtype` go to `train`, and `save_every` and `restart` to
+    `Checkpoints`. docs/classification.md has the defaults.
     """
     check_destination(out)
     size, devices = size or setup().size, devices or setup().devices
@@ -109,6 +113,7 @@ def train_classifier(
     batches = grouped_batches(examples, batch_size, seed)
     optimizer = make_optimizer(learning_rate, steps)
     options: dict[str, Any] = {"devices": devices, "strategy": strategy, "seed": seed}
+    options |= {"accumulate": accumulate, "remat": remat, "dtype": dtype}
     rows = zip(examples.input_ids, examples.labels, strict=True)
     texts = digest({"ids": ids, "label": label} for ids, label in rows)
     settings = {"the max length": max_length, "the labelled data": texts}
@@ -119,7 +124,8 @@ def train_classifier(
     end_if_interrupted(run, out, tokenizer, facts)
     model = run.model
 
-    logits = predict(model, unseen, batch_size=batch_size, devices=devices, strategy=strategy)
+    at_once = math.ceil(batch_size / accumulate)
+    logits = predict(model, unseen, batch_size=at_once, devices=devices, strategy=strategy)
     scores = score_labels(unseen.labels, logits.argmax(axis=1), names)
     commonest = np.bincount(examples.labels).argmax()
     results = {

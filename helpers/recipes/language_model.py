@@ -44,6 +44,9 @@ def train_language_model(
     seed: int = 0,
     devices: Devices | None = None,
     strategy: str | None = None,
+    accumulate: int = 1,
+    remat: bool = False,
+    dtype: str | None = None,
     save_every: int | None = None,
     restart: Restart = False,
 ) -> Scores:
@@ -101,6 +104,9 @@ def train_language_model(
         strategy=strategy,
         seed=seed,
         dropout=size.dropout,
+        accumulate=accumulate,
+        remat=remat,
+        dtype=dtype,
         on_step=progress_bar(),
         checkpoints=checkpoints_in(out, save_every, restart, settings),
     )
@@ -112,7 +118,7 @@ def train_language_model(
         tokenizer,
         unseen,
         block_size=block_size,
-        batch_size=size.batch_size,
+        batch_size=-(-size.batch_size // accumulate),
         devices=devices,
         strategy=strategy,
     )

@@ -29,7 +29,7 @@ def describe_hardware(model: Any, strategy: str | None, devices: Devices) -> str
     where, words = choose_placement(model, strategy, devices), []
     if jax.process_count() > 1:
         words.append(f"in {jax.process_count()} processes")
-    if isinstance(where, OnMesh):
+    if isinstance(where, OnMesh) and (strategy or len(devices) > 1):
         data, model = where.layout.mesh.devices.shape
         words.append(f"(strategy {strategy or 'data'}, on a mesh of {data} x {model})")
     return " ".join([f"{len(devices)} x {devices[0].device_kind}", *words])

@@ -1,6 +1,7 @@
 """Starting JAX and choosing what to run on."""
 
 import contextlib
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +10,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from helpers.errors import notice
-from helpers.runtime.folders import output_folder
+from helpers.errors import CourseError, notice
+from helpers.runtime.folders import compiled_folder, output_folder
+from helpers.runtime.old_jaxlib import turn_off_xnnpack
 from helpers.runtime.sizes import SIZES, Size, named_size
 
 Devices = Sequence[Any]  # of jax.Device, which mypy cannot use as a type
 SIMULATED_DEVICES = 8
+COMPILED_BYTES = 10**9  # beyond this, the programs that were used longest ago are deleted
+
+turn_off_xnnpack()
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,6 +51,7 @@ def setup(size: str | None = None) -> Course:
     with contextlib.suppress(RuntimeError):  # the count is fixed once JAX has started
         if not jax.distributed.is_initialized():  # several processes are the real thing
             jax.config.update("jax_num_cpu_devices", SIMULATED_DEVICES)
+            _keep_compiled_programs()  # among several, one that finds a program may hang the rest
         platforms = jax.config.values["jax_platforms"]
         if platforms and "cpu" not in platforms:  # JAX_PLATFORMS=tpu would hide the CPU
             jax.config.update("jax_platforms", f"{platforms},cpu")
@@ -76,3 +82,24 @@ def compute_dtype(devices: Devices) -> jnp.dtype:
     capability = str(getattr(device, "compute_capability", ""))
     old_gpu = capability.split(".")[0] in ("5", "6", "7")
     return jnp.dtype("float32" if device.platform == "cpu" or old_gpu else "bfloat16")
+
+
+def check_dtype(dtype: Any) -> jnp.dtype:
+    with contextlib.suppress(TypeError):
+        if jnp.dtype(dtype).name in ("float32", "bfloat16"):
+            return jnp.dtype(dtype)
+    raise CourseError(
+        f'dtype has to be "float32" or "bfloat16", not {dtype!r}. (In float16, small gradients '
+        "vanish unless the loss is scaled, which these steps do not do.)"
+    )
+
+
+def _keep_compiled_programs() -> None:
+    """On disk, so that a second run need not compile. A cache that the user has set up stays."""
+    options = jax.config.values
+    if options["jax_compilation_cache_dir"] is None and options["jax_enable_compilation_cache"]:
+        with contextlib.suppress(OSError, RuntimeError):  # no home, or one that is read-only
+            compiled_folder().mkdir(parents=True, exist_ok=True)
+            if os.access(compiled_folder(), os.W_OK):
+                jax.config.update("jax_compilation_cache_dir", str(compiled_folder()))
+                jax.config.update("jax_compilation_cache_max_size", COMPILED_BYTES)

@@ -20,6 +20,11 @@ def data_folder() -> Path:
     return Path(os.environ.get("COURSE_DATA") or "~/.cache/hub-to-tpu").expanduser()
 
 
+def compiled_folder() -> Path:
+    """Where JAX keeps compiled programs. Not with the data, which a class may share: it is code."""
+    return Path("~/.cache/hub-to-tpu/compiled").expanduser()
+
+
 def bundled(name: str) -> Path:
     """The course's `notebooks` or `data`: inside the package in a wheel, beside it in a clone."""
     package = Path(__file__).resolve().parents[1]

@@ -54,14 +54,18 @@ class Layout:
 
     def place_share(self, rows: Batch) -> Any:
         """One batch across the mesh, made of the rows that each process gives for its `share`."""
-        by_row, (start, stop, parts) = NamedSharding(self.mesh, PartitionSpec("data")), self.share
+        start, stop, parts = self.share
 
         def join(x: np.ndarray) -> jax.Array:
             each = len(x) // (stop - start)
             own = lambda index: x[(index[0].start or 0) - start * each :][:each]  # noqa: E731
-            return jax.make_array_from_callback((each * parts, *x.shape[1:]), by_row, own)
+            return jax.make_array_from_callback((each * parts, *x.shape[1:]), self.by_row, own)
 
         return {name: join(x) for name, x in rows.items()}
+
+    @property
+    def by_row(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec("data"))
 
     @property
     def everywhere(self) -> NamedSharding:

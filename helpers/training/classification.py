@@ -15,6 +15,7 @@ from helpers.data.examples import Examples, encode_examples, sorted_batches
 from helpers.errors import CourseError
 from helpers.models.bert import BertClassifier
 from helpers.runtime.devices import Devices
+from helpers.runtime.memory import READING_ADVICE, advice_if_out_of_memory
 from helpers.training.evaluation import outputs_of
 from helpers.training.placement import choose_placement
 from helpers.training.steps import Sums
@@ -27,6 +28,7 @@ def classifier_loss(model: Any, batch: Any, dropout_keys: Array | None = None) -
     return {"loss": jnp.sum(losses * batch["weights"]), "count": jnp.sum(batch["weights"])}
 
 
+@advice_if_out_of_memory(READING_ADVICE)
 def predict(
     model: nnx.Module,
     examples: Examples,

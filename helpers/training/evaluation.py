@@ -10,11 +10,13 @@ from flax import nnx
 from helpers.data.loader import Batch, prefetch
 from helpers.errors import CourseError
 from helpers.models.layers import with_compute_dtype
-from helpers.runtime.devices import Devices, compute_dtype
+from helpers.runtime.devices import Devices, check_dtype, compute_dtype
+from helpers.runtime.memory import READING_ADVICE, advice_if_out_of_memory
 from helpers.training.placement import Placement, choose_placement
 from helpers.training.steps import LossFunction, make_eval_step
 
 
+@advice_if_out_of_memory(READING_ADVICE)
 def evaluate(
     model: nnx.Module,
     loss_function: LossFunction,
@@ -26,7 +28,7 @@ def evaluate(
     """The loss function's sums over all the batches. Divide by "count" for a mean."""
     where = choose_placement(model, strategy, devices)
     graph, params = split_weights(model, where.devices)
-    step, rows = cached_eval_step(graph, loss_function, where), map(where.own_rows, batches)
+    step, rows = cached_eval_step(graph, loss_function, where, 1), map(where.own_rows, batches)
     return add_up(step, where.place(params), on_devices(rows, model, where))
 
 
@@ -43,18 +45,23 @@ def outputs_of(
         yield where.join_rows(step(params, batch))
 
 
-def split_weights(model: nnx.Module, devices: Devices) -> tuple[nnx.GraphDef[Any], Any]:
+def split_weights(
+    model: nnx.Module, devices: Devices, dtype: Any = None
+) -> tuple[nnx.GraphDef[Any], Any]:
     for path, _ in nnx.to_flat_state(nnx.state(model, nnx.Not(nnx.Param))):
         raise CourseError(
             f"{'.'.join(map(str, path))} is not a weight, and the steps carry only weights. Use "
             "helpers.dropout in place of nnx.Dropout, and nnx.LayerNorm for nnx.BatchNorm."
         )
-    return nnx.split(with_compute_dtype(model, compute_dtype(devices)))
+    dtype = compute_dtype(devices) if dtype is None else check_dtype(dtype)
+    return nnx.split(with_compute_dtype(model, dtype))
 
 
 @lru_cache(maxsize=8)  # a new pmap or jit would compile again
-def cached_eval_step(graph: nnx.GraphDef[Any], loss: LossFunction, where: Placement) -> Any:
-    return where.reading_step(make_eval_step(graph, loss))
+def cached_eval_step(
+    graph: nnx.GraphDef[Any], loss: LossFunction, where: Placement, accumulate: int
+) -> Any:
+    return where.reading_step(make_eval_step(graph, loss, accumulate=accumulate))
 
 
 @lru_cache(maxsize=8)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
-import optax
 from jax import Array
 from transformers import PreTrainedTokenizerFast
 
@@ -15,20 +14,23 @@ from helpers.data.packing import scoring_blocks
 from helpers.errors import CourseError
 from helpers.models.gpt2 import GPT2
 from helpers.runtime.devices import Devices
+from helpers.training.cross_entropy import summed_cross_entropy
 from helpers.training.evaluation import evaluate
 from helpers.training.steps import Sums
 
 
 def lm_loss(model: GPT2, batch: Any, dropout_keys: Array | None = None) -> Sums:
     """The cross-entropy of each next token, summed, and the number of tokens in the sum."""
-    logits = model(
-        batch["input_ids"],
-        position_ids=batch["position_ids"],
-        segment_ids=batch["segment_ids"],
-        dropout_keys=dropout_keys,
-    )  # [B,T,V]
-    losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch["targets"])  # [B,T]
-    return {"loss": jnp.sum(losses * batch["weights"]), "count": jnp.sum(batch["weights"])}
+    if not isinstance(model, GPT2):
+        raise CourseError(
+            f"lm_loss is for a GPT2, not a {type(model).__name__}. Lesson 4 writes the same loss "
+            "for any model that gives logits."
+        )
+    places = batch["position_ids"], batch["segment_ids"]
+    hidden = model.read(batch["input_ids"], None, *places, dropout_keys)  # [B,T,D]
+    targets, weights = batch["targets"], batch["weights"]  # [B,T]
+    loss = summed_cross_entropy(model.output, hidden, model.output_table(), targets, weights)
+    return {"loss": loss, "count": jnp.sum(weights)}
 
 
 @dataclass(frozen=True, repr=False)

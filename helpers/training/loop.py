@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import jax
-import numpy as np
 import optax
 from flax import nnx
 
@@ -14,6 +14,7 @@ from helpers.data.loader import Batch
 from helpers.errors import CourseError, notice
 from helpers.models.layers import Model
 from helpers.runtime.devices import Devices
+from helpers.runtime.memory import TRAINING_ADVICE, advice_if_out_of_memory
 from helpers.runtime.processes import is_first
 from helpers.training.evaluation import (
     add_up,
@@ -25,11 +26,13 @@ from helpers.training.evaluation import (
 from helpers.training.fingerprint import describe_run
 from helpers.training.history import History, Run, add_step, check_finite
 from helpers.training.interrupts import StopButton
+from helpers.training.memory import with_memory_warning
 from helpers.training.placement import choose_placement
 from helpers.training.resuming import Checkpoints, Keeper
-from helpers.training.steps import LossFunction, TrainState, make_train_step
+from helpers.training.steps import LossFunction, first_state, make_train_step
 
 
+@advice_if_out_of_memory(TRAINING_ADVICE)
 def train(
     model: Model,
     loss_function: LossFunction,
@@ -41,6 +44,9 @@ def train(
     strategy: str | None = None,
     seed: int = 0,
     dropout: bool = True,
+    accumulate: int = 1,
+    remat: bool = False,
+    dtype: Any = None,
     held_out: Iterable[Batch] = (),
     evaluations: int = 4,
     on_step: Callable[[History], None] | None = None,
@@ -49,19 +55,21 @@ def train(
     """Train a copy of `model`, and return it with the run's history. `model` does not change.
 
     `strategy` is "pmap", or one for a mesh: "data", "fsdp", "tensor" or "fsdp+tensor".
+    `accumulate`, `remat` and `dtype` save memory, as in `make_train_step`.
     The `held_out` batches are scored at the start and at `evaluations` even intervals. If you
     interrupt it, it returns the model as it then is. With `checkpoints`, the same call carries on.
     """
     where, held_out = choose_placement(model, strategy, devices), list(held_out)
-    graph, params = split_weights(model, where.devices)
+    graph, params = split_weights(model, where.devices, dtype)
     scored_at = {0, *(math.ceil(steps * (i + 1) / evaluations) for i in range(evaluations))}
-
-    def new_state(params: Any) -> TrainState:
-        return TrainState(params, optimizer.init(params), np.int32(0))
-
+    new_state = partial(first_state, optimizer)
     shapes = jax.eval_shape(new_state, params)
-    step = make_train_step(graph, loss_function, optimizer, dropout_seed=seed if dropout else None)
-    train_step = where.train_step(step, shapes)
+    noise = seed if dropout else None
+    step = make_train_step(
+        graph, loss_function, optimizer, dropout_seed=noise, accumulate=accumulate, remat=remat
+    )
+    train_step = with_memory_warning(where.train_step(step, shapes), where)
+    eval_step = cached_eval_step(graph, loss_function, where, accumulate)
 
     def batches(start: int, stop: int) -> Iterable[Any]:
         return on_devices(where.own_batches(batch_at, range(start, stop)), model, where)
@@ -74,7 +82,7 @@ def train(
     def score_held_out() -> None:
         if held_out and history.step in scored_at - history.held_out_loss.keys():
             placed = on_devices(map(where.own_rows, held_out), model, where)
-            sums = add_up(cached_eval_step(graph, loss_function, where), state.params, placed)
+            sums = add_up(eval_step, state.params, placed)
             history.held_out_loss[history.step] = sums["loss"] / max(sums["count"], 1)
 
     keeper = None
@@ -83,7 +91,7 @@ def train(
             raise CourseError(f"Pass checkpoints=helpers.Checkpoints({str(checkpoints)!r}).")
         settings = {"the seed": seed, "dropout": dropout}
         settings |= describe_run(model, batch_at, optimizer, steps, held_out)
-        keeper = Keeper(checkpoints, settings, where, shapes)
+        keeper = Keeper(checkpoints, settings, where, shapes, dtype)
 
     with keeper.opened() if keeper else nullcontext(), StopButton() as stop:
         saved = keeper.resume(first_step) if keeper else None

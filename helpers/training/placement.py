@@ -17,10 +17,13 @@ from flax import nnx
 from helpers.data.loader import Batch, shard_batch, take_share
 from helpers.errors import CourseError
 from helpers.runtime.devices import Devices, default_devices
+from helpers.runtime.old_jaxlib import compiler_options
 from helpers.runtime.processes import to_host
 from helpers.sharding.layout import Layout, mesh_layout
 from helpers.training.steps import (
+    AXIS,
     TrainState,
+    by_device,
     mesh_step,
     pmap_step,
     replicate,
@@ -34,6 +37,10 @@ class UnderPmap:
     """Every array has a first axis of devices."""
 
     devices: tuple[Any, ...]
+
+    @property
+    def batch_parts(self) -> int:
+        return len(self.devices)
 
     def shardings(self, tree: Any) -> None:
         """None, for there is nothing to cut: each device gets it all."""
@@ -61,10 +68,19 @@ class UnderPmap:
 
     def start(self, new_state: Callable[[Any], TrainState], params: Any) -> TrainState:
         # Made on the devices: to copy the optimizer's state there would take twice its memory.
-        return jax.pmap(new_state, devices=self.devices)(self.place(params))
+        # With the step's axis name, or the step would compile once more for its own results.
+        return jax.pmap(new_state, AXIS, devices=self.devices)(self.place(params))
 
     def train_step(self, step: Callable[..., Any], shapes: TrainState) -> Any:
         return pmap_step(step, self.devices, donate=True)
+
+    def outline(self, state: TrainState, batch: Any) -> tuple[Any, Any]:
+        """The shapes of a train step's arguments once they are placed. Only shapes are read."""
+        n, each = len(self.devices), by_device(self.devices)
+        state = jax.tree.map(lambda x: _outline((n, *x.shape), x, each), state)
+        return state, jax.tree.map(
+            lambda x: _outline((n, -(-x.shape[0] // n), *x.shape[1:]), x, each), batch
+        )
 
     def reading_step(self, step: Callable[..., Any]) -> Any:
         """For a `step(params, batch)` that changes nothing."""
@@ -84,6 +100,10 @@ class OnMesh:
     def devices(self) -> tuple[Any, ...]:
         return tuple(self.layout.mesh.devices.flat)
 
+    @property
+    def batch_parts(self) -> int:
+        return self.layout.mesh.shape["data"]
+
     def shardings(self, tree: Any) -> Any:
         return self.layout.shardings(tree)
 
@@ -94,6 +114,8 @@ class OnMesh:
         return tree
 
     def keep(self, params: Any) -> Any:
+        if len(self.devices) == 1:
+            return jax.device_put(jax.device_get(params))  # tied to no mesh, like a loaded model
         return params  # in their shards: one device may have no room for them all
 
     def own_rows(self, batch: Batch) -> Batch:
@@ -117,11 +139,19 @@ class OnMesh:
     def train_step(self, step: Callable[..., Any], shapes: TrainState) -> Any:
         return mesh_step(step, self.layout, shapes)
 
+    def outline(self, state: TrainState, batch: Any) -> tuple[Any, Any]:
+        n, by_row = self.batch_parts, self.layout.by_row
+        state = jax.tree.map(lambda x, cut: _outline(x.shape, x, cut), state, self.shardings(state))
+        return state, jax.tree.map(
+            lambda x: _outline((-(-x.shape[0] // n) * n, *x.shape[1:]), x, by_row), batch
+        )
+
     def reading_step(self, step: Callable[..., Any]) -> Any:
         def gathered(params: Any, batch: Any) -> Any:
             return step(self.layout.gather(params), batch)
 
-        return jax.jit(gathered, out_shardings=self.layout.everywhere)
+        options = compiler_options(self.devices)
+        return jax.jit(gathered, out_shardings=self.layout.everywhere, compiler_options=options)
 
     def join_rows(self, outputs: Any) -> Any:
         return jax.tree.map(to_host, outputs)
@@ -132,11 +162,18 @@ NOT_WITH_PMAP = "Several processes train on a mesh. Use the strategy data, not p
 
 
 def choose_placement(model: nnx.Module, strategy: str | None, devices: Devices | None) -> Placement:
-    """By default `pmap`, or the mesh's data parallelism if the devices span several processes."""
+    """By default `pmap`, but a mesh for several processes, and a mesh of one for one device.
+
+    One device has nothing to map over, and on a CPU `pmap`'s extra axis costs a copy of the state.
+    """
     devices = devices or default_devices()
     spans_processes = len({device.process_index for device in devices}) > 1
     if strategy == "pmap" and spans_processes:
         raise CourseError(NOT_WITH_PMAP)
-    if strategy in (None, "pmap") and not spans_processes:
+    if strategy == "pmap" or (strategy is None and len(devices) > 1 and not spans_processes):
         return UnderPmap(tuple(devices))
     return OnMesh(mesh_layout(model, strategy or "data", devices))
+
+
+def _outline(shape: tuple[int, ...], like: Any, sharding: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, jax.dtypes.canonicalize_dtype(like.dtype), sharding=sharding)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import filelock
 import jax
+import numpy as np
 
 from helpers.checkpoints import snapshots
 from helpers.errors import CourseError, first_few, notice
@@ -61,11 +62,18 @@ class Keeper:
     """One run's dealings with its `Checkpoints`. All processes read, and only the first writes."""
 
     def __init__(
-        self, options: Checkpoints, settings: Settings, where: Placement, shapes: TrainState
+        self,
+        options: Checkpoints,
+        settings: Settings,
+        where: Placement,
+        shapes: TrainState,
+        dtype: Any,
     ) -> None:
         self.options, self.folder = options, Path(options.folder).expanduser()
         self.settings = as_stored({**options.settings, **settings})
         self.where, self.shapes, self.platform = where, shapes, where.devices[0].platform
+        if dtype is not None and np.dtype(dtype) != np.float32:
+            self.platform += " in bfloat16"
         self.report = options.report if is_first() else lambda message: None
         self.saved_step = 0
         # They go only once this run has a snapshot of its own, so a slip costs nothing.

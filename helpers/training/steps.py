@@ -12,7 +12,11 @@ from flax import nnx
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from helpers.runtime.devices import Devices
+from helpers.errors import CourseError
+from helpers.models.layers import with_compute_dtype
+from helpers.models.remat import with_remat
+from helpers.runtime.devices import Devices, check_dtype
+from helpers.runtime.old_jaxlib import compiler_options
 from helpers.sharding.layout import Layout
 
 AXIS = "devices"
@@ -31,14 +35,33 @@ class TrainState(NamedTuple):
     step: Any
 
 
+def first_state(optimizer: optax.GradientTransformation, params: Any) -> TrainState:
+    return TrainState(params, optimizer.init(params), np.int32(0))
+
+
 def make_train_step(
     graph: nnx.GraphDef[Any],
     loss_function: LossFunction,
     optimizer: optax.GradientTransformation,
     *,
     dropout_seed: int | None = None,
+    accumulate: int = 1,
+    remat: bool = False,
+    dtype: Any = None,
 ) -> Callable[..., tuple[TrainState, Sums]]:
-    """Build `step(state, batch)`, for `pmap_step` or `mesh_step`. No seed means no dropout."""
+    """Build `step(state, batch)`, for `pmap_step` or `mesh_step`. No seed means no dropout.
+
+    Three options save memory: `accumulate` takes the batch in that many parts, `remat` computes
+    each block again for the gradient, and a `dtype` of "bfloat16" multiplies in that.
+    """
+    if not isinstance(accumulate, int | np.integer) or accumulate < 1:
+        raise CourseError(f"accumulate is a number of parts, 1 or more, not {accumulate!r}.")
+    dtype = None if dtype is None else check_dtype(dtype)
+
+    def build(params: Any) -> Any:
+        model = nnx.merge(graph, params)
+        model = model if dtype is None else with_compute_dtype(model, dtype)
+        return with_remat(model) if remat else model
 
     def step(
         state: TrainState,
@@ -50,11 +73,12 @@ def make_train_step(
         if dropout_seed is not None:
             keys = _row_keys(dropout_seed, state.step, len(jax.tree.leaves(batch)[0]), axis_name)
 
-        def summed_loss(params: Any) -> tuple[Array, Sums]:
-            sums = loss_function(nnx.merge(graph, gather(params)), batch, keys)
+        def summed_loss(params: Any, rows: Any) -> tuple[Array, Sums]:
+            sums = loss_function(build(gather(params)), *rows)
             return sums["loss"], sums
 
-        (_, sums), grads = jax.value_and_grad(summed_loss, has_aux=True)(state.params)
+        gradient = partial(jax.value_and_grad(summed_loss, has_aux=True), state.params)
+        (_, sums), grads = sum_over_parts(gradient, (batch, keys), accumulate)
         if axis_name:
             # Sum, then divide once. A mean of each device's mean would be wrong whenever the
             # devices hold different numbers of tokens.
@@ -69,14 +93,39 @@ def make_train_step(
     return step
 
 
-def make_eval_step(graph: nnx.GraphDef[Any], loss_function: LossFunction) -> Callable[..., Sums]:
+def make_eval_step(
+    graph: nnx.GraphDef[Any], loss_function: LossFunction, *, accumulate: int = 1
+) -> Callable[..., Sums]:
     """Build `step(params, batch, axis_name=None)`, which returns the batch's sums."""
 
     def step(params: Any, batch: Any, axis_name: str | None = None) -> Sums:
-        sums = loss_function(nnx.merge(graph, params), batch, None)
+        sums = sum_over_parts(
+            lambda rows: loss_function(nnx.merge(graph, params), rows, None), batch, accumulate
+        )
         return jax.lax.psum(sums, axis_name) if axis_name else sums
 
     return step
+
+
+def sum_over_parts(function: Callable[[Any], Any], rows: Any, parts: int) -> Any:
+    """`function(rows)`, for a function that sums over its rows, but worked out a part at a time."""
+    count = len(jax.tree.leaves(rows)[0])
+    each = -(-count // parts)
+    if each == count:
+        return function(rows)
+    whole, rest = divmod(count, each)
+    if rest:  # the rows that fill no part
+        total = function(jax.tree.map(lambda x: x[:rest], rows))
+    else:
+        total = optax.tree.zeros_like(jax.eval_shape(function, rows))
+
+    def deal(x: Array) -> Array:  # like cards, so that on a mesh each part has rows on every device
+        return x[rest:].reshape(each, whole, *x.shape[1:]).swapaxes(0, 1)
+
+    def add(total: Any, part: Any) -> tuple[Any, None]:
+        return optax.tree.add(total, function(part)), None
+
+    return jax.lax.scan(add, total, jax.tree.map(deal, rows))[0]
 
 
 def pmap_step(step: Callable[..., Any], devices: Devices, *, donate: bool = False) -> Any:
@@ -92,13 +141,21 @@ def mesh_step(step: Callable[..., Any], layout: Layout, state: TrainState) -> An
     There is no axis name and no psum: the step is written for the whole batch, and the compiler
     adds the communication. Left to itself, it might also cut the new state in another way.
     """
-    results = layout.shardings(state), layout.everywhere
-    return jax.jit(partial(step, gather=layout.gather), out_shardings=results, donate_argnums=0)
+    return jax.jit(
+        partial(step, gather=layout.gather),
+        out_shardings=(layout.shardings(state), layout.everywhere),
+        donate_argnums=0,
+        compiler_options=compiler_options(layout.mesh.devices.flat),
+    )
+
+
+def by_device(devices: Devices) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(devices), AXIS), PartitionSpec(AXIS))
 
 
 def spread(tree: Any, devices: Devices) -> Any:
     """Give device i the slice [i] of every array, which is where `pmap` wants it."""
-    return jax.device_put(tree, NamedSharding(Mesh(np.array(devices), AXIS), PartitionSpec(AXIS)))
+    return jax.device_put(tree, by_device(devices))
 
 
 def replicate(tree: Any, devices: Devices) -> Any:
