@@ -36,7 +36,7 @@ def test_the_device_count_does_not_change_the_result_even_with_dropout(course, m
 
 
 def test_dropout_changes_from_step_to_step(model, batch_at):
-    run = train(model, lm_loss, lambda step: batch_at(0), optax.sgd(0.0), 2)
+    run = train(model, lm_loss, ([batch_at(0)] * 2).__getitem__, optax.sgd(0.0), 2)
     assert abs(run.history.loss[1] - run.history.loss[2]) > 1e-4
 
 

@@ -5,6 +5,7 @@ Both have the same methods, so the loop and the evaluation need not know which t
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -122,8 +123,9 @@ class OnMesh:
         return take_share(batch, self.layout.share)
 
     def own_batches(self, batch_at: Callable[..., Batch], steps: range) -> Iterable[Batch]:
-        if "share" in inspect.signature(batch_at).parameters:  # ours read no other rows
-            return map(partial(batch_at, share=self.layout.share), steps)
+        with suppress(ValueError):  # a built-in, such as a list's __getitem__, has no signature
+            if "share" in inspect.signature(batch_at).parameters:  # ours read no other rows
+                return map(partial(batch_at, share=self.layout.share), steps)
         return map(self.own_rows, map(batch_at, steps))
 
     def place_rows(self, rows: Batch) -> Any:
