@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from importlib import metadata
 from typing import Any, NamedTuple
+from unittest import mock
 
 # Before JAX is imported. Without these, libtpu asks a cloud's metadata server where it is.
 os.environ.update(
@@ -71,7 +72,8 @@ def check(case: Case, machine: str) -> bool:
     devices = topologies.get_topology_desc(
         f"{chip}:{rows}x{columns}", platform="tpu", chips_per_host_bounds=(rows, columns, 1)
     ).devices
-    step, beside = case.lower(devices)
+    with mock.patch("jax.default_backend", return_value="tpu"):  # our linear layers ask
+        step, beside = case.lower(devices)
     started = time.perf_counter()
     try:
         memory = memory_of(step.compile())

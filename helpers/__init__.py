@@ -57,6 +57,7 @@ from helpers.recipes.bert_starts import base_bert
 from helpers.recipes.classifier import train_classifier
 from helpers.recipes.starts import base_model, cached_tokenizer
 from helpers.runtime.chips import TPU_CHIPS
+from helpers.runtime.compiling import compilations
 from helpers.runtime.devices import setup
 from helpers.runtime.folders import sample_path
 from helpers.sharding.layout import mesh_layout
@@ -100,6 +101,7 @@ __all__ = [
     "cached_tokenizer",
     "classifier_loss",
     "classify",
+    "compilations",
     "convert",
     "draw_bert",
     "draw_collectives",

@@ -1,7 +1,6 @@
 """Does it fit, what is the largest batch that does, and what is said when it does not."""
 
 import math
-import re
 
 import jax
 import jax.numpy as jnp
@@ -61,6 +60,11 @@ def test_the_largest_batch_follows_the_free_memory(monkeypatch):
         helpers.largest_batch(*arguments, memory=1e5)
     with pytest.raises(CourseError, match="number of bytes"):
         helpers.largest_batch(*arguments, memory="16GB")
+    with pytest.raises(CourseError, match="fits in 16 bytes"):
+        helpers.largest_batch(*arguments, memory=np.int64(16))
+    for function in (helpers.largest_batch, helpers.step_memory):
+        with pytest.raises(CourseError, match=r"batch_at\(0\)"):
+            function(layer(), loss, rows, ADAM)
 
 
 @given(
@@ -105,13 +109,13 @@ def test_running_out_of_memory_names_the_options(capsys):
 
 
 @pytest.mark.parametrize("devices", [1, 2])
-def test_asking_about_memory_compiles_nothing_twice(course, devices, capsys, caplog):
-    with jax.log_compiles():
-        helpers.train(layer(), loss, lambda _: rows(4), ADAM, 3, devices=course.simulated[:devices])
-    # Only the step takes a batch.
-    assert (
-        sum(bool(re.match(r"Compiling .*float32\[(4|2,2),64\]", x)) for x in caplog.messages) == 1
+def test_the_step_is_compiled_once(course, devices, capsys):
+    arguments = layer(), loss, lambda _: rows(4), ADAM, 3
+    found = helpers.compilations(
+        lambda: helpers.train(*arguments, devices=course.simulated[:devices])
     )
+    batch = "float32[4,64]" if devices == 1 else "2,64]"  # only the step takes one
+    assert sum(batch in types for types in found) == 1
     assert "system may end it" not in capsys.readouterr().err
 
 

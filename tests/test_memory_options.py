@@ -179,3 +179,15 @@ def test_the_commands_hand_the_options_to_the_step(command, tmp_path):
     assert (spy.call_args.kwargs["accumulate"], spy.call_args.kwargs["remat"]) == (3, True)
     assert "bfloat16" in repr(spy.call_args.args[0])
     assert (tmp_path / "model.safetensors").exists()
+
+
+def test_a_loss_in_bfloat16_is_added_up_in_float32():
+    def loss(model, batch, keys):
+        return {"loss": (0 * model(batch["x"]) + 1).sum(), "count": len(batch["x"])}
+
+    model, batch = nnx.Linear(1, 1, rngs=nnx.Rngs(0)), {"x": np.ones((1024, 1))}
+    options = {"dtype": "bfloat16", "accumulate": 1024, "held_out": [batch]}
+    history = helpers.train(model, loss, lambda _: batch, SGD, 1, **options).history
+    assert history.loss[1] == history.held_out_loss[1] == 1  # bfloat16 cannot count beyond 256
+    with pytest.raises(CourseError, match="returns sums"):
+        helpers.train(model, lambda *x: loss(*x)["loss"], lambda _: batch, SGD, 1)

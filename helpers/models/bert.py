@@ -24,7 +24,7 @@ from helpers.models.layers import (
     linear,
 )
 from helpers.models.options import check_bert_options
-from helpers.models.remat import run_block
+from helpers.models.remat import WithBlocks
 
 
 class Encoding(NamedTuple):
@@ -68,7 +68,7 @@ class Layer(nnx.Module):
         return self.blend((weights @ value).transpose(0, 2, 1, 3).reshape(B, T, D))
 
 
-class Bert(nnx.Module):
+class Bert(WithBlocks):
     """The encoder. Every token sees the whole row, to its left and to its right."""
 
     def __init__(self, config: BertConfig | FrozenConfig, *, rngs: nnx.Rngs) -> None:
@@ -85,7 +85,6 @@ class Bert(nnx.Module):
         self.embedding_norm = layer_norm(width, config.layer_norm_eps, rngs)
         self.layers = nnx.data([Layer(config, rngs) for _ in range(config.num_hidden_layers)])
         self.pooler = linear(width, width, config.initializer_range, rngs)
-        self.remat = False
 
     def __call__(
         self,
@@ -107,7 +106,7 @@ class Bert(nnx.Module):
         x = dropout(self.embedding_norm(x), self.config.hidden_dropout_prob, fold(dropout_keys, 0))
         allowed = mask[:, None, :] > 0  # [B,1,T]: the same for every token that looks
         for number, layer in enumerate(self.layers, 1):
-            x = run_block(layer, self.remat, x, allowed, fold(dropout_keys, number))
+            x = self.run_block(layer, x, allowed, fold(dropout_keys, number))
         return Encoding(x, jnp.tanh(self.pooler(x[:, 0])))
 
     def check_batch(self, batch: Mapping[str, Any]) -> None:

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from helpers.errors import CourseError
+
 
 def fold(keys: Array | None, number: int) -> Array | None:
     """Fresh keys [B] for the place with this number. No keys means no dropout."""
@@ -17,6 +19,8 @@ def dropout(x: Array, rate: float, keys: Array | None) -> Array:
     """Set a share `rate` of x [B,...] to zero, and scale up the rest. `keys` is [B], or None."""
     if keys is None or rate == 0:
         return x
+    if not 0 < rate < 1:
+        raise CourseError(f"A dropout rate has to be at least 0 and below 1, not {rate}.")
     # Each number's place is hashed with the row's key. jax.random.bernoulli does that too, with a
     # hash that has many more rounds than a mask needs, and that a CPU runs as a loop of its own.
     places = jnp.arange(math.prod(x.shape[1:]), dtype=jnp.uint32).reshape(x.shape[1:])

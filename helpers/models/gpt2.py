@@ -25,7 +25,7 @@ from helpers.models.layers import (
     linear,
 )
 from helpers.models.options import check_gpt2_options
-from helpers.models.remat import run_block
+from helpers.models.remat import WithBlocks
 
 KeysValues = tuple[Array, Array]  # what one layer remembers of earlier tokens: [B,H,S,K] each
 
@@ -98,7 +98,7 @@ class Block(nnx.Module):
         return x, past
 
 
-class GPT2(nnx.Module):
+class GPT2(WithBlocks):
     """A causal language model: at each position, a score for every possible next token."""
 
     def __init__(self, config: GPT2Config | FrozenConfig, *, rngs: nnx.Rngs) -> None:
@@ -114,7 +114,6 @@ class GPT2(nnx.Module):
         self.h = nnx.data([Block(config, layer, rngs) for layer in range(config.n_layer)])
         self.ln_f = layer_norm(config.n_embd, config.layer_norm_epsilon, rngs)
         self.output = OutputLayer()
-        self.remat = False
         if not config.tie_word_embeddings:
             self.lm_head = table(config.vocab_size)
 
@@ -166,7 +165,7 @@ class GPT2(nnx.Module):
         new_cache = []
         for layer, block in enumerate(self.h):
             keys, past = fold(dropout_keys, 1 + layer), cache[layer] if cache else None
-            x, past = run_block(block, self.remat, x, allowed, keys, past, at)
+            x, past = self.run_block(block, x, allowed, keys, past, at)
             new_cache.append(past)
         return self.ln_f(x), new_cache
 

@@ -34,9 +34,14 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {  # by their names in a Hub 
 
 
 class Linear(nnx.Linear):
-    """Multiplies [B,T,D] as one matrix [B*T,D]. On a CPU, that spares the gradient a transpose."""
+    """On a CPU it multiplies [B,T,D] as one matrix [B*T,D], which spares the gradient a transpose.
+
+    For that, a TPU's compiler would plan a third more memory.
+    """
 
     def __call__(self, x: Array) -> Array:  # type: ignore[override]
+        if jax.default_backend() != "cpu":
+            return super().__call__(x)
         return super().__call__(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
 
 

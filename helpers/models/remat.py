@@ -15,23 +15,28 @@ from helpers.errors import CourseError
 from helpers.models.layers import Model
 
 
+class WithBlocks(nnx.Module):
+    """A model that is mostly a stack of blocks."""
+
+    remat = False
+
+    def run_block(self, block: Any, x: Array, *rest: Any) -> Any:
+        """`block(x, *rest)`, which gives the new x first. `rest` gets no gradient."""
+        return _forgetful(*nnx.split(block), x, rest) if self.remat else block(x, *rest)
+
+
 def with_remat(model: Model) -> Model:
     """The same weights, in a model whose blocks are rematerialised."""
     model = nnx.clone(model)
-    parts = [part for _, part in nnx.iter_graph(model) if hasattr(part, "remat")]
+    parts = [part for _, part in nnx.iter_graph(model) if isinstance(part, WithBlocks)]
     if not parts:
         raise CourseError(
             f"remat works on the blocks of GPT-2 and BERT, and {type(model).__name__} has neither "
-            "inside. Put jax.checkpoint around its own layers instead."
+            "inside. Use accumulate, or on an accelerator put jax.checkpoint around its layers."
         )
     for part in parts:
         part.remat = True
     return model
-
-
-def run_block(block: Any, remat: bool, x: Array, *rest: Any) -> Any:
-    """`block(x, *rest)`, whose result is, or starts with, the new x. `rest` gets no gradient."""
-    return _forgetful(*nnx.split(block), x, rest) if remat else block(x, *rest)
 
 
 def _run(graph: Any, params: Any, x: Array, rest: Any) -> Any:
@@ -44,10 +49,12 @@ def _forward(graph: Any, *inputs: Any) -> tuple[Any, Any]:
 
 def _backward(graph: Any, inputs: Any, grads: Any) -> Any:
     params, x, rest = inputs
-    x = x + 0 * jax.tree.leaves(grads)[0]  # now the repeat has to wait for the gradient
+    # Now the repeat has to wait for the gradient. XLA leaves this in, for 0 * inf is not 0.
+    x = x + 0 * jax.tree.leaves(grads)[0]
     _, pull_back = jax.vjp(partial(_run, graph, rest=rest), params, x)
     return *pull_back(grads), None
 
 
+# custom_vjp has jax.grad use our two functions: one on the way forward, and one on the way back.
 _forgetful = jax.custom_vjp(_run, nondiff_argnums=(0,))
 _forgetful.defvjp(_forward, _backward)

@@ -88,10 +88,10 @@ def check_dtype(dtype: Any) -> jnp.dtype:
     with contextlib.suppress(TypeError):
         if jnp.dtype(dtype).name in ("float32", "bfloat16"):
             return jnp.dtype(dtype)
-    raise CourseError(
-        f'dtype has to be "float32" or "bfloat16", not {dtype!r}. (In float16, small gradients '
-        "vanish unless the loss is scaled, which these steps do not do.)"
+    why = " In float16, small gradients vanish unless the loss is scaled." * (
+        "float16" in str(dtype)
     )
+    raise CourseError(f'dtype has to be "float32" or "bfloat16", not {dtype!r}.{why}')
 
 
 def _keep_compiled_programs() -> None:

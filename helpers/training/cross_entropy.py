@@ -41,8 +41,9 @@ def summed_cross_entropy(
     return _sum_of_pieces(loss, table, cut(hidden), cut(targets), cut(weights))
 
 
-# Left to itself, jax.grad would keep every piece's logits for the backward pass. So we give the
-# gradient ourselves, and work it out on the way forward, while the piece's logits are there anyway.
+# Left to itself, jax.grad would keep every piece's logits for the backward pass. custom_vjp has it
+# use our _forward and _backward instead. The first works out the gradient at once, while a piece's
+# logits are there anyway, and the second only hands it on.
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _sum_of_pieces(loss: Callable[..., Array], table: Array, *pieces: Array) -> Array:
     return jax.lax.map(lambda piece: loss(table, *piece), pieces).sum()
@@ -50,7 +51,8 @@ def _sum_of_pieces(loss: Callable[..., Array], table: Array, *pieces: Array) -> 
 
 def _forward(loss: Callable[..., Array], table: Array, *pieces: Array) -> tuple[Array, Any]:
     def add_piece(so_far: Array, piece: Any) -> tuple[Array, Any]:
-        value, (for_table, *for_piece) = jax.value_and_grad(loss, (0, 1, 3))(table, *piece)
+        gradient = jax.value_and_grad(loss, argnums=(0, 1, 3))  # all but the targets
+        value, (for_table, *for_piece) = gradient(table, *piece)
         return so_far + for_table, (value, *for_piece)
 
     scanned = jax.lax.scan(add_piece, jnp.zeros_like(table), pieces)

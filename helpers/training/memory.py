@@ -1,9 +1,10 @@
 """Will a step fit? The compiler plans every buffer before anything runs, so we ask it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import jax
@@ -40,12 +41,17 @@ def step_memory(
     loss_function: LossFunction,
     batch: Batch,
     optimizer: optax.GradientTransformation,
-    **options: Any,
+    *,
+    devices: Devices | None = None,
+    strategy: str | None = None,
+    dropout: bool = True,
+    accumulate: int = 1,
+    remat: bool = False,
+    dtype: Any = None,
 ) -> Memory:
-    """What `train`'s step takes on each device. It compiles from shapes, and runs nothing.
-
-    `options` are `train`'s: devices, strategy, dropout, accumulate, remat and dtype.
-    """
+    """What `train`'s step takes on each device. It compiles from shapes, and runs nothing."""
+    options: dict[str, Any] = {"devices": devices, "strategy": strategy, "dropout": dropout}
+    options |= {"accumulate": accumulate, "remat": remat, "dtype": dtype}
     return memory_of(lower_step(model, loss_function, batch, optimizer, **options).compile())
 
 
@@ -63,17 +69,18 @@ def largest_batch(
     `memory` is the bytes that it may use on each device: by default, what is free now. `options`
     are those of `step_memory`. It compiles about five times.
     """
+    _check_batch(batch)
     where = choose_placement(model, options.get("strategy"), options.get("devices"))
     if memory is None:
         memory = 2**20 * min(from_each(free_memory(where.devices) // 2**20))
-    if not isinstance(memory, int | float) or not 0 <= memory < math.inf:
+    if not isinstance(memory, Real) or not 0 <= float(memory) < math.inf:
         raise CourseError(f"memory is a number of bytes, such as 16e9, not {memory!r}.")
 
     def need(rows_each: int) -> float:
         rows = rows_each * where.batch_parts
         shapes = {n: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype) for n, x in batch.items()}
         try:
-            return step_memory(model, loss_function, shapes, optimizer, **options).total  # type: ignore[arg-type]
+            return step_memory(model, loss_function, shapes, optimizer, **options).total
         except Exception as error:
             if is_out_of_memory(error):  # a TPU's compiler refuses what its chip cannot hold
                 return math.inf
@@ -121,6 +128,7 @@ def lower_step(
     dtype: Any = None,
 ) -> Any:
     """The step that `train` would run, traced and ready to compile."""
+    _check_batch(batch)
     where = choose_placement(model, strategy, devices)
     graph, params = split_weights(model, where.devices, dtype)
     state = jax.eval_shape(partial(first_state, optimizer), params)
@@ -157,5 +165,12 @@ def with_memory_warning(step: Any, where: Placement) -> Callable[..., Any]:
     return checked if where.devices[0].platform == "cpu" and isinstance(where, OnMesh) else step
 
 
+def _check_batch(batch: Any) -> None:
+    if not isinstance(batch, Mapping):
+        raise CourseError("Give one batch, which is a dict of arrays, such as batch_at(0).")
+
+
 def _mb(size: float) -> str:
+    if size < 1e4:
+        return f"{size:,.0f} bytes"
     return f"{size / 1e6:,.{0 if size >= 1e7 else 2}f} MB"

@@ -1,6 +1,6 @@
 """One step of training or evaluation, as a pure function, and `pmap` or `jit` around it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -74,7 +74,7 @@ def make_train_step(
             keys = _row_keys(dropout_seed, state.step, len(jax.tree.leaves(batch)[0]), axis_name)
 
         def summed_loss(params: Any, rows: Any) -> tuple[Array, Sums]:
-            sums = loss_function(build(gather(params)), *rows)
+            sums = _checked(loss_function(build(gather(params)), *rows))
             return sums["loss"], sums
 
         gradient = partial(jax.value_and_grad(summed_loss, has_aux=True), state.params)
@@ -99,9 +99,8 @@ def make_eval_step(
     """Build `step(params, batch, axis_name=None)`, which returns the batch's sums."""
 
     def step(params: Any, batch: Any, axis_name: str | None = None) -> Sums:
-        sums = sum_over_parts(
-            lambda rows: loss_function(nnx.merge(graph, params), rows, None), batch, accumulate
-        )
+        model = nnx.merge(graph, params)
+        sums = sum_over_parts(lambda x: _checked(loss_function(model, x, None)), batch, accumulate)
         return jax.lax.psum(sums, axis_name) if axis_name else sums
 
     return step
@@ -166,6 +165,13 @@ def replicate(tree: Any, devices: Devices) -> Any:
 def unreplicate(tree: Any) -> Any:
     """One device's copy. `x[0]` gives the same, but can make the devices talk to each other."""
     return jax.tree.map(lambda x: x.addressable_data(0).reshape(x.shape[1:]), tree)
+
+
+def _checked(sums: Any) -> Sums:
+    if not isinstance(sums, Mapping):
+        raise CourseError('A loss function returns sums: {"loss": its sum, "count": of how many}.')
+    # In bfloat16, a running sum soon stops growing.
+    return {name: jnp.asarray(x, jnp.float32) for name, x in sums.items()}
 
 
 def _row_keys(seed: int, step: Array, rows: int, axis_name: str | None) -> Array:
