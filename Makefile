@@ -7,7 +7,7 @@ LESSONS ?= 1 2 3 4
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q
 
-.PHONY: help run lab test test-real test-transformers4 tpu-check lint outputs check-python announce
+.PHONY: help run lab test test-real test-transformers4 bench tpu-check lint outputs check-python announce
 
 help:
 	@echo "make run        execute lessons 1 to 4 and train a model (SIZE=tiny for a quick try)"
@@ -16,6 +16,7 @@ help:
 	@echo "make test       the tests and every lesson at size tiny, with no network"
 	@echo "make test-real  compare with PyTorch on real Hub models, and try the wheel"
 	@echo "make test-transformers4  exchange all four formats with transformers 4 (Python 3.11)"
+	@echo "make bench      time the training against PyTorch and others (Python 3.11, an hour)"
 	@echo "make tpu-check  compile the full-size steps for TPUs, with no TPU (Linux, 30 minutes)"
 	@echo "make lint       ruff and mypy"
 	@echo "make outputs    run the lessons at size laptop and store their outputs in notebooks/"
@@ -38,6 +39,9 @@ test-real: $(VENV)/installed-dev
 
 test-transformers4: $(VENV)/installed-dev .venv-transformers4/installed
 	TRANSFORMERS4_PYTHON=.venv-transformers4/bin/python $(PYTEST) tests/transformers4
+
+bench: $(VENV)/installed-dev .venv-transformers4/installed
+	$(BIN)/python benchmarks/speed/main.py $(ONLY) --flax-python .venv-transformers4/bin/python
 
 tpu-check: $(TPU_VENV)/installed-tpu
 	$(TPU_VENV)/bin/python benchmarks/tpu_check.py $(ONLY)

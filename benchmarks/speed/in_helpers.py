@@ -1,0 +1,56 @@
+"""A worker: `helpers.train`, as the lessons call it, with a stopwatch around its step."""
+
+import sys
+import time
+from typing import Any
+from unittest import mock
+
+# Readers have no PyTorch. Where it is installed, `transformers` imports it, which takes 0.2 GB.
+if __name__ == "__main__":
+    sys.modules["torch"] = None
+
+import jax
+import work
+from turns import Clock, job
+
+import helpers
+from helpers.training import loop
+
+
+def main(model: str, steps: int, dropout: bool, shape: Any = None, **options: Any) -> None:
+    helpers.setup()
+    if shape:
+        start, loss = helpers.load_model(model), helpers.lm_loss
+        batch_at = work.text_batches(*shape)
+    else:
+        start, loss = helpers.load_model(model, labels=["bad", "good"]), helpers.classifier_loss
+        batch_at = helpers.grouped_batches(work.sst2(model), work.BERT_ROWS)
+    clock, as_it_is = Clock(), loop.with_memory_warning
+    clock.notes = {"inside": [], "compiling": []}
+
+    def with_stopwatch(*arguments: Any) -> Any:
+        step = as_it_is(*arguments)
+
+        def timed(state: Any, batch: Any) -> Any:
+            # Waiting here stops the loop from working ahead, so all of its own time shows.
+            started, (state, sums) = time.perf_counter(), jax.block_until_ready(step(state, batch))
+            clock.notes["inside"].append(time.perf_counter() - started)
+            clock.tick(float(sums["loss"]) / float(sums["count"]))
+            return state, sums
+
+        return timed
+
+    def note_compiling(event: str, start: float, end: float, **_: Any) -> None:
+        if "/compile/" in event:  # tracing, lowering, and compiling or reading the cache
+            earlier = [span for span in clock.notes["compiling"] if span[0] < start]
+            clock.notes["compiling"] = [*earlier, (start, end)]  # it replaces those inside it
+
+    jax.monitoring.register_event_time_span_listener(note_compiling)
+    optimizer = helpers.make_optimizer(work.LEARNING_RATE, steps)
+    options |= {"dropout": dropout, "on_step": helpers.progress_bar()}
+    with mock.patch.object(loop, "with_memory_warning", with_stopwatch):
+        helpers.train(start, loss, batch_at, optimizer, steps, **options)
+
+
+if __name__ == "__main__":
+    main(**job())

@@ -1,0 +1,40 @@
+"""A worker: `transformers` on PyTorch, with SDPA and fused AdamW. Its batches come ready-made."""
+
+from typing import Any
+
+import torch
+import transformers
+from turns import Clock, job
+
+
+def main(
+    model: str, batches: list[Any], rates: list[float], dropout: bool, compiled: bool = False
+) -> None:
+    options: dict[str, Any] = {"attn_implementation": "sdpa", "dtype": torch.float32}
+    if "attention_mask" in batches[0]:
+        network = transformers.AutoModelForSequenceClassification.from_pretrained(model, **options)
+    else:
+        if not dropout:
+            options |= dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0.0)
+        network = transformers.GPT2LMHeadModel.from_pretrained(model, use_cache=False, **options)
+    batches = [{name: torch.tensor(x) for name, x in batch.items()} for batch in batches]
+    matrices, vectors = ([p for p in network.train().parameters() if p.ndim == n] for n in (2, 1))
+    groups = [{"params": matrices, "weight_decay": 0.01}, {"params": vectors, "weight_decay": 0}]
+    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
+
+    def loss_of(batch: Any) -> torch.Tensor:  # only the loss, so that the logits can be freed
+        return network(**batch).loss
+
+    loss_of, clock = torch.compile(loss_of) if compiled else loss_of, Clock()
+    for batch, rate in zip(batches, rates, strict=True):
+        for group in optimizer.param_groups:
+            group["lr"] = rate
+        (loss := loss_of(batch)).backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
+        optimizer.step()
+        optimizer.zero_grad()
+        clock.tick(loss.item())
+
+
+if __name__ == "__main__":
+    main(**job())

@@ -1,0 +1,79 @@
+"""Our training against its peers, in float32 on the CPU. docs/speed.md has the method."""
+
+import argparse
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+from importlib import metadata
+from pathlib import Path
+
+os.environ.update(JAX_PLATFORMS="cpu", TRANSFORMERS_NO_ADVISORY_WARNINGS="1")
+
+import epochs
+import psutil
+import race
+import steps
+
+from helpers import CourseError
+
+PARTS = ("steps", "options", *epochs.MODELS, "race")
+
+
+def describe(flax_python: str | None) -> str:
+    cpu = Path("/proc/cpuinfo").read_text("utf-8")
+    name = found[1] if (found := re.search(r"model name\s*: (.*)", cpu)) else platform.processor()
+    vectors = " with AVX-512" if "avx512f" in cpu else " with AVX2" if "avx2" in cpu else ""
+    memory = psutil.virtual_memory().total / 2**30
+    ours = (f"{x} {metadata.version(x)}" for x in ("jax", "flax", "optax", "torch", "transformers"))
+    text = f"{os.cpu_count()} cores of {name}{vectors}, {memory:.0f} GiB. "
+    text += f"Python {platform.python_version()}, {', '.join(ours)}."
+    if flax_python:
+        ask = "import jax, transformers as t; print(t.__version__, 'on jax', jax.__version__)"
+        theirs = subprocess.check_output([flax_python, "-c", ask], encoding="utf-8").strip()
+        return f"{text} The Flax peer is transformers {theirs}."
+    return f"{text} Without --flax-python, transformers 4 and the race are left out."
+
+
+def shape(text: str) -> list[int]:
+    rows, tokens = map(int, text.split("x"))
+    return [rows, tokens]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all)")
+    add("--flax-python", help="the Python of an environment with transformers 4")
+    usual = [[2, 256], [4, 512]]
+    add("--shapes", nargs="+", type=shape, default=usual, help="options and race take the last")
+    add("--rounds", type=int, default=5, help="timed steps for each (default: 5)")
+    add("--minutes", type=float, default=10, help="for the old recipe (default: 10)")
+    given = parser.parse_args()
+    if unknown := set(given.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()}. Choose from {', '.join(PARTS)}")
+    if sys.platform != "linux":
+        parser.error("this reads peak memory from /proc, so it needs Linux")
+    if given.rounds < 1:
+        parser.error("--rounds has to be 1 or more")
+
+    print(describe(given.flax_python), flush=True)
+    with tempfile.TemporaryDirectory(prefix="hub-to-tpu-") as scratch:
+        for part in given.parts or PARTS:
+            if part == "steps":
+                steps.against_peers(given.shapes, given.rounds, given.flax_python, scratch)
+            elif part == "options":
+                steps.memory_options(given.shapes[-1], given.rounds)
+            elif part in epochs.MODELS:
+                epochs.against_pytorch(part, scratch)
+            elif given.flax_python:
+                race.against_old_recipe(given.shapes[-1], given.minutes, given.flax_python, scratch)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except CourseError as error:
+        raise SystemExit(f"Error: {error}") from None

@@ -1,0 +1,42 @@
+"""The batches that everybody trains on."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import helpers
+from helpers.data.examples import Examples
+from helpers.runtime.folders import data_folder
+
+DISTILGPT2 = "distilbert/distilgpt2"
+BERT_ROWS = 32
+LEARNING_RATE = 1e-4
+
+
+def text_batches(rows: int, tokens: int) -> Callable[[int], Any]:
+    """Random tokens and no padding. The last has no target, as in `transformers`."""
+    ids = np.random.default_rng(0).integers(50_257, size=(64 * rows, tokens), dtype=np.int32)
+    places = np.broadcast_to(np.arange(tokens, dtype=np.int32), ids.shape)
+    blocks = {"input_ids": ids, "targets": np.roll(ids, -1, axis=1), "position_ids": places}
+    blocks |= {"segment_ids": np.ones_like(ids), "weights": np.int32(places < tokens - 1)}
+    return helpers.shuffled_batches(blocks, rows)
+
+
+def sst2(model: str) -> Examples:
+    """The 6,920 whole sentences of SST-2's training split."""
+    file = data_folder() / "sst2" / "train.tsv"
+    source = file if file.exists() else "SetFit/sst2"
+    columns = {} if file.exists() else {"text": "text", "label": "label"}
+    data = helpers.read_labelled(source, **columns)
+    return helpers.encode_examples(data, helpers.load_tokenizer(model), 128)
+
+
+def steps_in_epoch(examples: Examples) -> int:
+    return math.ceil(len(examples) / BERT_ROWS)
+
+
+def rates(steps: int) -> list[float]:
+    """Our schedule, for the peers to follow."""
+    return np.asarray(helpers.make_schedule(LEARNING_RATE, steps)(np.arange(steps))).tolist()
