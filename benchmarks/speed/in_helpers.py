@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import nullcontext
 from typing import Any
 from unittest import mock
 
@@ -10,6 +11,7 @@ if __name__ == "__main__":
     sys.modules["torch"] = None
 
 import jax
+import profiles
 import work
 from turns import Clock, job
 
@@ -17,7 +19,10 @@ import helpers
 from helpers.training import loop
 
 
-def main(model: str, steps: int, dropout: bool, shape: Any = None, **options: Any) -> None:
+def main(
+    model: str, steps: int, dropout: bool, shape: Any = None, profile: bool = False, **options: Any
+) -> None:
+    del sys.modules["torch"]  # `transformers` has looked by now, and `datasets` would trip on it
     helpers.setup()
     if shape:
         start, loss = helpers.load_model(model), helpers.lm_loss
@@ -26,14 +31,20 @@ def main(model: str, steps: int, dropout: bool, shape: Any = None, **options: An
         start, loss = helpers.load_model(model, labels=["bad", "good"]), helpers.classifier_loss
         batch_at = helpers.grouped_batches(work.sst2(model), work.BERT_ROWS)
     clock, as_it_is = Clock(), loop.with_memory_warning
-    clock.notes = {"inside": [], "compiling": []}
+    clock.notes = {"inside": [], "compiling": [], "splits": []}
 
     def with_stopwatch(*arguments: Any) -> Any:
         step = as_it_is(*arguments)
 
         def timed(state: Any, batch: Any) -> Any:
+            watch = nullcontext()
+            if profile:
+                program = arguments[0].lower(state, batch).compile().as_text()
+                watch = profiles.in_jax(program, clock.notes["splits"])
             # Waiting here stops the loop from working ahead, so all of its own time shows.
-            started, (state, sums) = time.perf_counter(), jax.block_until_ready(step(state, batch))
+            started = time.perf_counter()
+            with watch:
+                state, sums = jax.block_until_ready(step(state, batch))
             clock.notes["inside"].append(time.perf_counter() - started)
             clock.tick(float(sums["loss"]) / float(sums["count"]))
             return state, sums

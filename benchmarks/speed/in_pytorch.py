@@ -1,14 +1,21 @@
 """A worker: `transformers` on PyTorch, with SDPA and fused AdamW. Its batches come ready-made."""
 
+from contextlib import nullcontext
 from typing import Any
 
+import profiles
 import torch
 import transformers
 from turns import Clock, job
 
 
 def main(
-    model: str, batches: list[Any], rates: list[float], dropout: bool, compiled: bool = False
+    model: str,
+    batches: list[Any],
+    rates: list[float],
+    dropout: bool,
+    compiled: bool = False,
+    profile: bool = False,
 ) -> None:
     options: dict[str, Any] = {"attn_implementation": "sdpa", "dtype": torch.float32}
     if "attention_mask" in batches[0]:
@@ -26,13 +33,15 @@ def main(
         return network(**batch).loss
 
     loss_of, clock = torch.compile(loss_of) if compiled else loss_of, Clock()
+    splits = clock.notes["splits"] = []
     for batch, rate in zip(batches, rates, strict=True):
         for group in optimizer.param_groups:
             group["lr"] = rate
-        (loss := loss_of(batch)).backward()
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
-        optimizer.step()
-        optimizer.zero_grad()
+        with profiles.in_pytorch(splits) if profile else nullcontext():
+            (loss := loss_of(batch)).backward()
+            torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
+            optimizer.step()
+            optimizer.zero_grad()
         clock.tick(loss.item())
 
 

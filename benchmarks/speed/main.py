@@ -19,7 +19,7 @@ import steps
 
 from helpers import CourseError
 
-PARTS = ("steps", "options", *epochs.MODELS, "race")
+PARTS = ("steps", "profile", "options", *epochs.MODELS, "race")
 
 
 def describe(flax_python: str | None) -> str:
@@ -64,6 +64,8 @@ def main() -> None:
         for part in given.parts or PARTS:
             if part == "steps":
                 steps.against_peers(given.shapes, given.rounds, given.flax_python, scratch)
+            elif part == "profile":
+                steps.profile(given.shapes, given.rounds)
             elif part == "options":
                 steps.memory_options(given.shapes[-1], given.rounds)
             elif part in epochs.MODELS:

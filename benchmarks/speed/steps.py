@@ -6,11 +6,9 @@ from typing import Any
 import matmul
 import numpy as np
 import work
-from flax import nnx
 from turns import Worker, alternate, heading, row, spread
 
 import helpers
-from helpers.checkpoints.convert import convert
 
 WARM_UP = 2  # the first step compiles, and in the second PyTorch still sets itself up
 
@@ -25,13 +23,9 @@ def flops(model: Any, rows: int, tokens: int) -> int:
 
 def against_peers(shapes: list[Any], rounds: int, flax_python: str | None, scratch: str) -> None:
     model, steps = helpers.load_model(work.DISTILGPT2), WARM_UP + rounds
-    for_flax = flax_python and convert(work.DISTILGPT2, f"{scratch}/flax", format="flax")
+    for_flax = flax_python and helpers.convert(work.DISTILGPT2, f"{scratch}/flax", format="flax")
     for shape in shapes:
-        ids = [work.text_batches(*shape)(step)["input_ids"].tolist() for step in range(steps)]
-        theirs = {
-            "batches": [{"input_ids": x, "labels": x} for x in ids],
-            "rates": work.rates(steps),
-        }
+        theirs = _for_peers(shape, steps)
         for dropout in (True, False):
             same = {"model": work.DISTILGPT2, "dropout": dropout}
             workers = {
@@ -59,6 +53,20 @@ def against_peers(shapes: list[Any], rounds: int, flax_python: str | None, scrat
             )
 
 
+def profile(shapes: list[Any], rounds: int) -> None:
+    heading("Seconds of a profiled step, dropout on", "", "", "Matrix products", "All else")
+    same, steps = {"model": work.DISTILGPT2, "dropout": True, "profile": True}, WARM_UP + rounds
+    for shape in shapes:
+        workers = {
+            "Ours": Worker("in_helpers.py", **same, steps=steps, shape=shape),
+            "PyTorch": Worker("in_pytorch.py", **same, **_for_peers(shape, steps)),
+        }
+        alternate(workers, [1] * steps)
+        for name, worker in workers.items():
+            whole, products = np.transpose(worker.facts["splits"][WARM_UP:])
+            row(f"{shape[0]} x {shape[1]}", name, spread(products), spread(whole - products))
+
+
 def memory_options(shape: Any, rounds: int) -> None:
     choices = {"None": {}, "`remat`": {"remat": True}, "`accumulate=4`": {"accumulate": 4}}
     choices['`dtype="bfloat16"`'] = {"dtype": "bfloat16"}
@@ -66,7 +74,6 @@ def memory_options(shape: Any, rounds: int) -> None:
     workers = {name: Worker("in_helpers.py", **same, **x) for name, x in choices.items()}
     alternate(workers, [1] * same["steps"])
     model = helpers.load_model(work.DISTILGPT2)
-    model = nnx.eval_shape(lambda: model)
     step = model, helpers.lm_loss, work.text_batches(*shape)(0), helpers.make_optimizer(1e-4, 10)
     columns = (
         "Option",
@@ -90,6 +97,11 @@ def loop_share(ours: Worker) -> str:
     usual[0] = False
     share = 1 - inside[usual].sum() / whole[usual].sum()
     return f"The loop spends {share:.2%} of its time outside the step."
+
+
+def _for_peers(shape: Any, steps: int) -> dict[str, Any]:
+    ids = [work.text_batches(*shape)(step)["input_ids"].tolist() for step in range(steps)]
+    return {"batches": [{"input_ids": x, "labels": x} for x in ids], "rates": work.rates(steps)}
 
 
 def _table(title: str, workers: dict[str, Worker], shape: Any) -> None:
