@@ -123,9 +123,8 @@ def lower_step(
     devices: Devices | None = None,
     strategy: str | None = None,
     dropout: bool = True,
-    accumulate: int = 1,
-    remat: bool = False,
     dtype: Any = None,
+    **options: Any,  # for make_train_step
 ) -> Any:
     """The step that `train` would run, traced and ready to compile."""
     _check_batch(batch)
@@ -133,9 +132,7 @@ def lower_step(
     graph, params = split_weights(model, where.devices, dtype)
     state = jax.eval_shape(partial(first_state, optimizer), params)
     seed = 0 if dropout else None
-    step = make_train_step(
-        graph, loss_function, optimizer, dropout_seed=seed, accumulate=accumulate, remat=remat
-    )
+    step = make_train_step(graph, loss_function, optimizer, dropout_seed=seed, **options)
     return where.train_step(step, state).lower(*where.outline(state, batch))
 
 
