@@ -16,7 +16,7 @@ help:
 	@echo "make test       the tests and every lesson at size tiny, with no network"
 	@echo "make test-real  compare with PyTorch on real Hub models, and try the wheel"
 	@echo "make test-transformers4  exchange all four formats with transformers 4 (Python 3.11)"
-	@echo "make bench      time the training against PyTorch and others (Python 3.11, an hour)"
+	@echo "make bench      time the training against PyTorch and others (Python 3.11, 75 minutes)"
 	@echo "make tpu-check  compile the full-size steps for TPUs, with no TPU (Linux, 30 minutes)"
 	@echo "make lint       ruff and mypy"
 	@echo "make outputs    run the lessons at size laptop and store their outputs in notebooks/"
