@@ -55,8 +55,8 @@ def playground(model: GPT2, tokenizer: PreTrainedTokenizerFast, prompt: str = ""
                 model, tokenizer, given, **options
             )
             for piece in pieces:
-                text += piece
-                output.value = show_continuation(given, text)._repr_html_()
+                text += piece  # cutting a font for each piece would take longer than writing it
+                output.value = show_continuation(given, text)._repr_html_(with_font=False)
             output.value = show_continuation(given, text)._repr_html_()
         except CourseError as error:
             output.value = show_continuation(str(error), "")._repr_html_()

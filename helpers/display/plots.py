@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
+from helpers.display import fonts
 from helpers.training.classification import LabelScores
 from helpers.training.history import History
 
@@ -20,6 +21,7 @@ PALETTE = [BLUE, ORANGE, GREEN, RED, "#cc79a7", "#56b4e9", "#555555", "#c7b800"]
 
 def figure(*titles: str, height: float = 3.0, width: float | None = None) -> Any:
     """A row of axes in the course's style, one for each title: a single one comes bare."""
+    fonts.add_to_matplotlib()
     size = width or (6.5 if len(titles) == 1 else 9.5), height
     _, row = plt.subplots(1, len(titles), figsize=size, dpi=90, layout="constrained", squeeze=False)
     for axes, title in zip(row[0], titles, strict=True):
@@ -69,8 +71,8 @@ def plot_confusion(axes: Axes, scores: LabelScores) -> None:
     for (row, column), count in np.ndenumerate(counts):
         colour = "white" if shares[row, column] > 0.55 else "black"
         axes.text(column, row, f"{count:,}", ha="center", va="center", color=colour)
-    # Chinese names would be drawn as boxes, so such a class goes by its number.
-    names = [x if max(x) < "\u0530" else f"class {i}" for i, x in enumerate(scores.labels)]
+    # A name in a script that we have no font for would be boxes, so that class goes by its number.
+    names = [x if fonts.can_draw(x) else f"class {i}" for i, x in enumerate(scores.labels)]
     axes.set_xticks(places, names, parse_math=False)
     axes.set_yticks(places, names, parse_math=False)
     axes.set(xlabel="predicted", ylabel="true")

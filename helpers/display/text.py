@@ -11,6 +11,7 @@ from transformers import PreTrainedTokenizerFast
 from helpers.data.bpe import encode, token_bytes
 from helpers.data.paragraphs import Paragraph
 from helpers.data.rows import ANSWER, END, QUESTION, Row
+from helpers.display import fonts
 
 BLUE, ORANGE, GREEN, PINK, GREY = "#cfe5f7", "#fde0b8", "#cdeedd", "#f5d5e6", "#e4e4e4"
 
@@ -22,11 +23,12 @@ class View:
     html: str
     text: str
 
-    def _repr_html_(self) -> str:
+    def _repr_html_(self, with_font: bool = True) -> str:
+        font, use_font = fonts.for_html(self.html if with_font else "")
         # The class names keep MathJax from reading what lies between dollar signs as a formula.
         return (
-            '<div class="tex2jax_ignore mathjax_ignore" lang="zh-Hant" '
-            f'style="line-height:2.1;max-width:60em">{self.html}</div>'
+            f'{font}<div class="tex2jax_ignore mathjax_ignore" lang="zh-Hant" '
+            f'style="line-height:2.1;max-width:60em;{use_font}">{self.html}</div>'
         )
 
     def __repr__(self) -> str:
