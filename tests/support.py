@@ -2,9 +2,11 @@
 
 import contextlib
 import json
+import re
 from pathlib import Path
 
 import jax
+import nbformat
 import numpy as np
 import pytest
 from flax import nnx
@@ -34,6 +36,28 @@ def configure(folder, **changes):
 
 def contents(folder):
     return {str(x.relative_to(folder)): x.read_bytes() for x in folder.rglob("*") if x.is_file()}
+
+
+def dead_links(path):
+    """The links of a page or a lesson to a file or a heading of the course that is not there."""
+
+    def prose(path):
+        text = path.read_text("utf-8")
+        if path.suffix == ".ipynb":
+            cells = nbformat.reads(text, 4).cells
+            text = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+        return re.sub(r"```.*?```", "", text, flags=re.S)
+
+    def is_dead(link):
+        name, _, anchor = link.partition("#")
+        target = path.parent / name if name else path
+        if not target.exists() or not anchor:
+            return not target.exists()
+        headings = re.findall(r"^#+ (.*)", prose(target), re.M)
+        return anchor not in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings]
+
+    links = re.findall(r"\]\((?!https://)(.*?)\)", re.sub("`.*?`", "", prose(path)))
+    return [f"{path.name}: {link}" for link in links if is_dead(link)]
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ import pytest
 
 import helpers
 from helpers import CourseError, read_labelled
+from helpers.data.labelled_sets import fetch_labelled
 from helpers.runtime.sizes import SIZES
 
 YELP_NAMES = ["1 star", "2 star", "3 stars", "4 stars", "5 stars"]
@@ -123,6 +124,19 @@ def test_the_lessons_sets_come_from_the_hub(hub, capsys):
     assert yelp.labels[yelp.train[0]["label"]] == sst5.labels[sst5.train[0]["label"]] == "5 stars"
     assert len(yelp.held_out) == 4 and mrpc.labels[mrpc.held_out[0]["label"]] == "paraphrase"
     assert "Note" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "size"), [("Yelp", "full"), ("SST-5", "laptop"), ("MRPC", "full")]
+)
+def test_a_fetched_set_is_the_same_with_no_hub(hub, name, size, capsys):
+    load = helpers.load_pairs if name == "MRPC" else helpers.load_reviews
+    online = load(SIZES[size])
+    fetch_labelled(name)
+    hub.clear()
+    offline = load(SIZES[size])
+    assert (offline.train[:], offline.held_out[:]) == (online.train[:], online.held_out[:])
+    assert offline.source == online.source and "Note" not in capsys.readouterr().err
 
 
 def test_what_stands_in_is_announced(hub, tmp_path, capsys):

@@ -13,7 +13,7 @@ from helpers.checkpoints.formats import ENTRY_FILES
 from helpers.checkpoints.replacing import recover
 from helpers.data.files import json_records, read_text
 from helpers.errors import CourseError
-from helpers.runtime.folders import PathLike
+from helpers.runtime.folders import PathLike, data_folder
 
 CONFIG_FILES = ["config.json"]
 VOCABULARY_FILES = ["tokenizer.json", "vocab.json", "vocab.txt"]
@@ -40,7 +40,7 @@ class _Progress(tqdm):
 
 
 def find_folder(name_or_folder: PathLike, files: list[str]) -> Path:
-    """The folder itself, or the Hub cache's folder after downloading these `files` into it."""
+    """The folder itself, or a fetched copy, or the Hub cache's after downloading these `files`."""
     path, name = Path(name_or_folder).expanduser(), os.fspath(name_or_folder)
     if path.is_dir():
         recover(path)
@@ -56,11 +56,18 @@ def find_folder(name_or_folder: PathLike, files: list[str]) -> Path:
     try:
         if not isinstance(name_or_folder, str) or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
             raise HFValidationError
+        if (fetched_folder(name) / "config.json").exists():
+            return fetched_folder(name)
         return Path(snapshot_download(name, allow_patterns=files, tqdm_class=_Progress))
     except HFValidationError:
         raise CourseError(f"{name}: there is no such folder. Check the path.") from None
     except Exception as error:  # the Hub client lets its HTTP library's errors through
         raise _explain(name, error) from error
+
+
+def fetched_folder(name: str) -> Path:
+    """Where `python -m helpers fetch` keeps a model of the Hub."""
+    return data_folder() / "models" / name.replace("/", "--")
 
 
 def short_name(name_or_folder: PathLike) -> str:
@@ -92,5 +99,6 @@ def _explain(name: str, error: Exception) -> CourseError:
         return CourseError(f"Cannot store {name}: {error}. Set HF_HOME to a folder with room.")
     return CourseError(
         f"{name} is not a folder here and is not in the cache, and the Hugging Face Hub cannot be "
-        "reached. Check the network and that HF_HUB_OFFLINE is not set, or give a model's folder."
+        "reached. Check the network and that HF_HUB_OFFLINE is not set, or give a model's folder. "
+        "To work offline, run `python -m helpers fetch` beforehand."
     )

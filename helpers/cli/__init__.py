@@ -7,12 +7,9 @@ from collections.abc import Callable, Sequence
 
 from helpers.checkpoints.convert import convert
 from helpers.checkpoints.formats import FORMATS
-from helpers.cli import inference, launching, training
-from helpers.cli.arguments import MODEL_HELP, SIZE_HELP, Add
-from helpers.course.environment import describe_environment
-from helpers.course.runner import run_lessons
+from helpers.cli import course, inference, launching, training
+from helpers.cli.arguments import MODEL_HELP, Add
 from helpers.errors import CourseError
-from helpers.runtime.sizes import SIZES
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -44,12 +41,7 @@ def _parser() -> argparse.ArgumentParser:
         sub.set_defaults(command=run)
         return sub.add_argument
 
-    command("env", "Show what a bug report needs.", lambda _: print(describe_environment()))
-
-    add = command("run", "Execute lessons.", lambda o: run_lessons(o.lessons, o.size))
-    add("lessons", nargs="*", metavar="LESSON", help="such as 1 or 04 (default: all)")
-    add("--size", choices=SIZES, help=SIZE_HELP)
-
+    course.add_commands(command)
     training.add_commands(command)
     launching.add_command(command, main, parser.parse_args)
     inference.add_commands(command)

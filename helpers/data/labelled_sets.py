@@ -1,17 +1,22 @@
 """Getting lesson 05's data: from the data folder, else from the Hub, else the course's samples."""
 
+import io
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+
+import pyarrow.parquet
 
 from helpers.data.stratify import split_by_label
 from helpers.data.tables.read import read_labelled
 from helpers.errors import CourseError, notice, notice_of_sample
-from helpers.runtime.folders import data_folder, sample_path
+from helpers.runtime.folders import data_folder, sample_path, write_whole
 from helpers.runtime.sizes import Size
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
+Parts = tuple["Dataset", "Dataset"]  # to train on, and to score
 STARS = ["1 star", "2 stars", "3 stars", "4 stars", "5 stars"]
 PARAPHRASE = ["different", "paraphrase"]
 
@@ -67,11 +72,20 @@ def load_pairs(size: Size) -> LabelledSet:
     return _load(() if size.name == "tiny" else ("MRPC",), "pairs_sample.tsv", PARAPHRASE, size)
 
 
+def fetch_labelled(name: str) -> None:
+    """See to it that one of the `SOURCES` is in the data folder, in files that need no network."""
+    if _read_files(name) is None:
+        for part, path in zip(_download(name), _fetched_paths(name), strict=True):
+            pyarrow.parquet.write_table(part.data.table, file := io.BytesIO())
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(path, file.getvalue())
+
+
 def _load(choices: tuple[str, ...], sample: str, names: list[str], size: Size) -> LabelledSet:
     problems: list[str] = []
     for name in choices:
         try:
-            train, held_out = (_renamed(part, names) for part in _fetch(SOURCES[name]))
+            train, held_out = (_renamed(part, names) for part in _find(name))
         except CourseError as problem:
             problems.append(str(problem))
             continue
@@ -86,17 +100,35 @@ def _load(choices: tuple[str, ...], sample: str, names: list[str], size: Size) -
     return LabelledSet(train, held_out, "the course's small model-written sample", is_sample=True)
 
 
-def _fetch(source: Source) -> tuple["Dataset", "Dataset"]:
-    paths = [data_folder() / file for file in source.files]
+def _find(name: str) -> Parts:
+    return _read_files(name) or _download(name)
+
+
+def _read_files(name: str) -> Parts | None:
+    """The authors' own files, or else fetched ones."""
+    paths = [data_folder() / file for file in SOURCES[name].files]
     if paths and paths[0].exists():
         train = read_labelled(paths[0])
         return train, read_labelled(paths[1], labels=train.features["label"].names)
-    text = ["sentence1", "sentence2"] if source.subset == "mrpc" else ["text"]
+    if all(path.exists() for path in _fetched_paths(name)):
+        text = ["text", "text_pair"] if name == "MRPC" else ["text"]
+        train, held_out = (read_labelled(x, text=text, label="label") for x in _fetched_paths(name))
+        return train, held_out
+    return None
+
+
+def _download(name: str) -> Parts:
+    source, text = SOURCES[name], ["sentence1", "sentence2"] if name == "MRPC" else ["text"]
     train, held_out = (
         read_labelled(source.hub_name, text=text, subset=source.subset, split=split)
         for split in ("train", source.scored_split)
     )
     return train, held_out
+
+
+def _fetched_paths(name: str) -> list[Path]:
+    folder = data_folder() / name.lower().replace("-", "")
+    return [folder / "train.parquet", folder / "held_out.parquet"]
 
 
 def _renamed(data: "Dataset", names: list[str]) -> "Dataset":

@@ -22,9 +22,8 @@ class Speller:
     def choices(self, text: bytes, written: bytes) -> tuple[set[int], bool]:
         """The tokens that keep `written` a span of `text`, and whether it may end here."""
 
-        def is_boundary(
-            place: int,
-        ) -> bool:  # in UTF-8, only a character's later bytes are 10xxxxxx
+        def is_boundary(place: int) -> bool:
+            # In UTF-8, only a character's later bytes are 10xxxxxx.
             return place == len(text) or text[place] >> 6 != 0b10
 
         starts = [i for i in range(len(text)) if text.startswith(written, i) and is_boundary(i)]

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from helpers.errors import CourseError, notice
+from helpers.runtime.drive import write_to_drive
 from helpers.runtime.folders import compiled_folder, output_folder
 from helpers.runtime.old_jaxlib import turn_off_xnnpack
 from helpers.runtime.sizes import SIZES, Size, named_size
@@ -41,13 +42,16 @@ class Course:
         )
 
 
-def setup(size: str | None = None) -> Course:
+def setup(size: str | None = None, *, drive: bool = False) -> Course:
     """Start JAX with simulated CPU devices beside any accelerator, and pick the size.
 
     `size` wins over COURSE_SIZE. With neither, a CPU gets `laptop` and an accelerator `full`.
+    On Colab, `drive` mounts Google Drive and moves the output folder there.
     Call it before any other JAX work; calling it again is harmless.
     """
     chosen = named_size(size)
+    if drive:
+        write_to_drive()
     with contextlib.suppress(RuntimeError):  # the count is fixed once JAX has started
         if not jax.distributed.is_initialized():  # several processes are the real thing
             jax.config.update("jax_num_cpu_devices", SIMULATED_DEVICES)

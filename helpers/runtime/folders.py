@@ -16,7 +16,7 @@ def output_folder() -> Path:
 
 
 def data_folder() -> Path:
-    """Where real data sets are looked for, and downloaded to."""
+    """Where real data sets and fetched models are looked for, and downloaded to."""
     return Path(os.environ.get("COURSE_DATA") or "~/.cache/hub-to-tpu").expanduser()
 
 
@@ -26,7 +26,7 @@ def compiled_folder() -> Path:
 
 
 def bundled(name: str) -> Path:
-    """The course's `notebooks` or `data`: inside the package in a wheel, beside it in a clone."""
+    """The course's `notebooks`, `docs` or `data`: inside a wheel's package, beside a clone's."""
     package = Path(__file__).resolve().parents[1]
     return package / "bundled" / name if (package / "bundled").is_dir() else package.parent / name
 
@@ -47,3 +47,13 @@ def flush(path: Path) -> None:
     """Wait until a file is really on the disk. A network drive may only now say that it is full."""
     with path.open("rb+") as file:
         os.fsync(file.fileno())
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Write beside `path` and then move, so that no reader sees half a file."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
