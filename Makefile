@@ -2,19 +2,25 @@
 PYTHON ?= python3
 VENV ?= .venv
 TPU_VENV ?= .venv-tpu
+SITE_VENV ?= .venv-site
 CONSTRAINTS ?=
 LESSONS ?= 1 2 3 4
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q
 
-.PHONY: help run lab test test-real test-transformers4 bench tpu-check lint outputs check-python announce
+.PHONY: help run lab fetch site dist test test-real test-install test-transformers4 bench tpu-check \
+	lint outputs check-python announce
 
 help:
 	@echo "make run        execute lessons 1 to 4 and train a model (SIZE=tiny for a quick try)"
 	@echo "                LESSONS=5 chooses others, and LESSONS= runs them all"
 	@echo "make lab        open the lessons in JupyterLab"
+	@echo "make fetch      download every model and data set, to work offline"
+	@echo "make site       render the course as web pages, in site/html"
+	@echo "make dist       build the wheel and the zip that a lesson on Colab can install"
 	@echo "make test       the tests and every lesson at size tiny, with no network"
-	@echo "make test-real  compare with PyTorch on real Hub models, and try the wheel"
+	@echo "make test-real  compare with PyTorch on real Hub models"
+	@echo "make test-install  install the course as Colab would, from a wheel, a zip and git"
 	@echo "make test-transformers4  exchange all four formats with transformers 4 (Python 3.11)"
 	@echo "make bench      time the training against PyTorch and others (Python 3.11, 75 minutes)"
 	@echo "make tpu-check  compile the full-size steps for TPUs, with no TPU (Linux, 30 minutes)"
@@ -27,15 +33,31 @@ run: announce $(VENV)/installed
 lab: $(VENV)/installed
 	COURSE_OUTPUT="$${COURSE_OUTPUT:-$(CURDIR)/outputs}" $(BIN)/python -m jupyterlab
 
+fetch: $(VENV)/installed
+	@$(BIN)/python -m helpers fetch $(if $(SIZE),--size $(SIZE))
+
+site: $(SITE_VENV)/installed-site
+	rm -rf site
+	$(SITE_VENV)/bin/python -m sphinx -M html . site -c tools/site --fail-on-warning --quiet
+	@echo "Open site/html/index.html."
+
+dist: $(VENV)/installed
+	$(BIN)/python -m pip wheel -q --no-deps --wheel-dir dist .
+	git archive --output dist/hub-to-tpu.zip HEAD
+
 # Tiny models take far longer to compile than to run, so their machine code is left unoptimised.
 test: $(VENV)/installed
 	HF_HUB_OFFLINE=1 XLA_FLAGS=--xla_backend_optimization_level=0 \
 		$(PYTEST) --nbval-lax --nbval-current-env notebooks tests \
-		-m "not pytorch$(if $(QUICK), and not long)" --ignore tests/real --ignore tests/transformers4
+		-m "not pytorch$(if $(QUICK), and not long)" \
+		--ignore tests/real --ignore tests/install --ignore tests/transformers4
 
 test-real: $(VENV)/installed-dev
 	$(PYTEST) tests/real
 	$(PYTEST) tests/*.py -m pytorch
+
+test-install: $(VENV)/installed
+	$(PYTEST) tests/install
 
 test-transformers4: $(VENV)/installed-dev .venv-transformers4/installed
 	TRANSFORMERS4_PYTHON=.venv-transformers4/bin/python $(PYTEST) tests/transformers4
@@ -51,10 +73,12 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# With PyTorch, which two lessons compare with. Nothing is resumed, or found already compiled.
 outputs: LESSONS =
-outputs: $(VENV)/installed
+outputs: $(VENV)/installed-dev
 	rm -rf outputs/lessons outputs/laptop/runs outputs/laptop/lesson-* outputs/laptop/*/checkpoints
-	COURSE_OUTPUT=outputs $(BIN)/python -m helpers run $(LESSONS) --size laptop
+	COURSE_OUTPUT=outputs JAX_ENABLE_COMPILATION_CACHE=false \
+		$(BIN)/python -m helpers run $(LESSONS) --size laptop
 	cp outputs/lessons/*.ipynb notebooks/
 
 announce: check-python
@@ -80,6 +104,11 @@ $(VENV)/installed-dev: requirements-dev.txt $(VENV)/installed
 $(TPU_VENV)/installed-tpu: requirements.txt pyproject.toml $(CONSTRAINTS)
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install -q "jax[tpu]" $(if $(CONSTRAINTS),-c $(CONSTRAINTS)) -e .
+	@touch $@
+
+$(SITE_VENV)/installed-site: tools/site/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install -q -r $<
 	@touch $@
 
 .venv-transformers4/installed: tests/transformers4/requirements.txt

@@ -39,12 +39,28 @@ def test_stored_outputs_are_from_one_clean_laptop_run(path):
     code = [cell for cell in book.cells if cell.cell_type == "code"]
     outputs = [output for cell in code for output in cell.outputs]
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
-    assert re.search(r"Size: +laptop", str(code[0].outputs)) and "SAMPLE, NOT" not in str(outputs)
+    assert re.search(r"Size: +laptop", str(code[1].outputs)) and "SAMPLE, NOT" not in str(outputs)
     assert not [o for o in outputs if o.output_type == "error" or o.get("name") == "stderr"]
-    assert "widgets" not in book.metadata and path.stat().st_size < 400_000
+    assert "widgets" not in book.metadata and "widget-view" not in str(outputs)
+    assert path.stat().st_size < 400_000
     assert not [cell for cell in code if re.search(r"^\s*!", cell.source, re.M)]
-    links = re.findall(r"\]\((\w+\.ipynb)\)", "".join(cell.source for cell in book.cells))
-    assert all((path.parent / link).exists() for link in links)
+    shown = "\n".join(o.get("text") or o["data"]["text/plain"] for o in outputs)
+    assert not re.findall(r"(?<![\w…/.~])/\w+/\S*|[A-Z]:\\\S*|~/\S*", shown), "an absolute path"
+
+
+@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
+def test_every_lesson_has_the_same_frame(path):
+    book, first = (nbformat.read(x, as_version=4) for x in (path, LESSONS[0]))
+    assert [cell.source for cell in book.cells[1:3]] == [cell.source for cell in first.cells[1:3]]
+    assert "**You need**" in book.cells[0].source and "**It takes**" in book.cells[0].source
+    assert 3 <= str(book.cells).count("'image/png'") <= 6 and "## Recap" in str(book.cells)
+    assert path == LESSONS[-1] or LESSONS[LESSONS.index(path) + 1].name in book.cells[-1].source
+
+
+def test_the_set_up_cell_does_nothing_where_the_course_is_installed(monkeypatch, capsys):
+    monkeypatch.setattr("subprocess.run", lambda *_, **__: pytest.fail("it started a program"))
+    exec(nbformat.read(LESSONS[0], as_version=4).cells[1].source, {})
+    assert capsys.readouterr() == ("", "")
 
 
 @pytest.fixture

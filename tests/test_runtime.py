@@ -11,11 +11,6 @@ def test_setup_can_be_called_again(course, capsys):
     assert (len(course.devices), len(course.simulated)) == (1, 8)
 
 
-def test_every_public_name_is_in_the_reference(pytestconfig):
-    reference = (pytestconfig.rootpath / "docs" / "reference.md").read_text("utf-8")
-    assert [name for name in helpers.__all__ if f"`{name}`" not in reference] == []
-
-
 def test_how_the_size_is_chosen(monkeypatch):
     assert helpers.setup("full").size.name == "full"
     monkeypatch.setenv("COURSE_SIZE", "")

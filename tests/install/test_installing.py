@@ -1,0 +1,91 @@
+"""A notebook alone in an empty folder, and the commands of an installed course. pip needs PyPI."""
+
+import email
+import re
+import shutil
+import subprocess
+import zipfile
+
+import nbformat
+import pytest
+
+from helpers.course.runner import find_lessons
+
+# In one kernel from first cell to last, so nothing here can rely on a restart.
+EXECUTE = """
+import nbclient, nbformat
+from jupyter_client import AsyncKernelManager, kernelspec
+book = nbformat.read("alone.ipynb", 4)
+kernel = AsyncKernelManager(kernel_spec_manager=kernelspec.KernelSpecManager(kernel_dirs=[]))
+nbclient.NotebookClient(book, km=kernel).execute(cleanup_kc=True)
+nbformat.write(book, "alone.ipynb")
+"""
+
+
+def put_alone(machine, path, *, stamped=False, cells=None):
+    book = nbformat.read(path, as_version=4)
+    book.cells = book.cells[:cells]
+    if not stamped:  # as the lessons are before there is an address
+        book.cells[1].source = re.sub('SOURCE = ".*"', 'SOURCE = ""', book.cells[1].source)
+    nbformat.write(book, machine.home / "alone.ipynb")
+
+
+@pytest.mark.parametrize(("way", "lesson"), [("wheel", 0), ("zip", 2), ("git", 1)])
+def test_a_lesson_installs_the_course_and_changes_nothing_else(
+    machine, way, lesson, wheel, repository
+):
+    path = sorted(repository.glob("notebooks/*.ipynb"))[lesson]
+    put_alone(machine, path, stamped=way == "git")
+    if way == "wheel":
+        shutil.copy(wheel, machine.home)
+    if way == "zip":
+        archive = machine.home / "hub-to-tpu (1).zip"  # the name that a second upload gets
+        subprocess.run(["git", "archive", "-o", archive, "HEAD"], cwd=repository, check=True)
+    before = machine.versions()
+
+    machine.run("-c", EXECUTE)
+
+    after = machine.versions()
+    added = {line.split("==")[0].replace("_", "-") for line in after - before}
+    assert before <= after and added == {"hub-to-tpu", "openpyxl", "et-xmlfile"}
+    assert re.search("Size: +tiny", (machine.home / "alone.ipynb").read_text("utf-8"))
+
+    machine.run("-m", "helpers", "lessons", "我的 course")
+    copies = sorted(path.name for path in (machine.home / "我的 course").glob("*.ipynb"))
+    assert copies == [path.name for path in find_lessons()]
+    if way != "zip":
+        shutil.rmtree(machine.home / "outputs", ignore_errors=True)
+        machine.run("-m", "helpers", "run", "2")
+        assert (machine.home / "outputs/tiny/text/train.jsonl").exists()
+
+
+def test_without_an_upload_the_cell_says_how(machine):
+    put_alone(machine, find_lessons()[0], cells=2)
+    (machine.home / "my data.zip").write_bytes(b"not the course")
+    last_lines = machine.run("-c", EXECUTE, check=False).stderr[-400:]
+    assert "The course is not installed. On Colab, upload its wheel" in last_lines
+
+
+def test_a_jax_that_is_too_old_is_not_replaced(machine, wheel):
+    next(machine.packages.glob("jax-*.dist-info")).unlink()
+    (record := machine.packages / "jax-0.4.0.dist-info").mkdir()
+    (record / "METADATA").write_text("Metadata-Version: 2.1\nName: jax\nVersion: 0.4.0\n", "utf-8")
+    put_alone(machine, find_lessons()[0], cells=2)
+    shutil.copy(wheel, machine.home)
+    before = machine.versions()
+    assert "jax==0.4.0" in machine.run("-c", EXECUTE, check=False).stderr
+    assert machine.versions() == before
+
+
+def test_the_wheel_has_the_course_and_its_dependencies(pytestconfig, wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        inside = set(archive.namelist())
+        metadata = archive.read(next(name for name in inside if name.endswith("/METADATA")))
+    for folder in ("notebooks", "docs", "data"):
+        files = (pytestconfig.rootpath / folder).glob("[!.]*.*")
+        assert {f"helpers/bundled/{folder}/{path.name}" for path in files} <= inside
+    assert {"helpers/display/font/CourseSansTC.otf", "helpers/display/font/OFL.txt"} <= inside
+    needs = email.message_from_bytes(metadata).get_all("Requires-Dist")
+    always = {need.split(">")[0] for need in needs if "extra" not in need}
+    extras = {need.split(">")[0] for need in needs if "extra" in need}
+    assert {"jax", "flax"} <= always and {"jupyter", "nbval"} <= extras - always

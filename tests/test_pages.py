@@ -1,0 +1,99 @@
+"""The manual, and what holds for every page and source file of the course."""
+
+import ast
+import re
+
+import nbformat
+import pytest
+
+import helpers
+from helpers.cli import _parser
+from tests.support import FIXTURES, dead_links
+
+ROOT = FIXTURES.parents[1]
+PAGES = [
+    path
+    for pattern in ("*.md", "docs/*.md", "data/*.md", "notebooks/*.ipynb")
+    for path in sorted(ROOT.glob(pattern))
+]
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text("utf-8")
+
+
+def sources():
+    for path in ROOT.glob("helpers/**/*.py"):
+        yield path.name, ast.parse(path.read_text("utf-8"))
+    for path in ROOT.glob("notebooks/*.ipynb"):
+        for cell in nbformat.read(path, 4).cells:
+            folded = re.findall(r"<details>.*?```python\n(.*?)```", cell.source, re.S)
+            for code in [cell.source] if cell.cell_type == "code" else folded:
+                yield path.name, ast.parse(code)
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_no_link_is_dead(path):
+    assert dead_links(path) == []
+
+
+def test_a_dead_link_would_be_noticed(tmp_path):
+    path = tmp_path / "a.md"
+    path.write_text("# Is `it` so?\n[1](a.md#is-it-so) [2](#no) ![3](b.png) [4](a.md)", "utf-8")
+    assert dead_links(path) == ["a.md: #no", "a.md: b.png"]
+
+
+def test_both_readmes_lead_to_every_page():
+    wanted = [path.relative_to(ROOT).as_posix() for path in PAGES if path.parent != ROOT]
+    for readme in ROOT.glob("README*.md"):
+        assert [name for name in wanted if f"({name}" not in readme.read_text("utf-8")] == []
+
+
+def test_the_reference_has_every_name_command_and_option():
+    assert [name for name in helpers.__all__ if f"`{name}`" not in page("reference.md")] == []
+    commands = _parser()._subparsers._group_actions[0].choices
+    assert [name for name in commands if f"| `{name}" not in page("reference.md")] == []
+    options = {x for command in commands.values() for x in command._option_string_actions}
+    manual = page("reference.md")
+    assert [x for x in options - {"-h", "--help"} if not re.search(rf"{x}(?![\w-])", manual)] == []
+
+
+def test_troubleshooting_quotes_messages_that_exist():
+    ours = page("troubleshooting.md").partition("## The course's messages")[2].partition("\n## ")[0]
+    quoted = re.findall(r"^\| `(.*?)` \|", ours, re.M)
+    nodes = [node for _, tree in sources() for node in ast.walk(tree)]
+    strings = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
+    assert len(quoted) > 10
+    assert [x for x in quoted if not all(part.strip() in strings for part in x.split("…"))] == []
+
+
+def test_the_migration_example_trains_and_saves(tmp_path, monkeypatch, course):
+    monkeypatch.chdir(tmp_path)
+    (code,) = re.findall(r"```python\n(.*?)```", page("migrating.md"), re.S)
+    base, names = helpers.base_model(course.size), {}
+    exec(code.replace('"distilbert/distilgpt2"', repr(base)), names)
+    before, after = (
+        helpers.evaluate(helpers.load_model(x), helpers.lm_loss, [names["batch_at"](0)])["loss"]
+        for x in (base, "my_model")
+    )
+    assert after < before
+
+
+def unportable(node):
+    """Whether a piece of code needs the default encoding, fork, a shell or a POSIX module."""
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        return re.search(r"\b(multiprocessing|fcntl|resource|pwd|termios)\b", ast.unparse(node))
+    if not isinstance(node, ast.Call):
+        return False
+    call, name = ast.unparse(node), ast.unparse(node.func)
+    if re.search(r"shell=True|num_proc=|preexec_fn=|os\.(system|popen|fork|killpg)\(", call):
+        return True
+    is_text = re.search(r"\.(read|write)_text$|(^|\.)open$", name) or "text=True" in call
+    return is_text and not re.search(r"'utf-8|encoding=|'[rwax]b\+?'", call)
+
+
+def test_nothing_depends_on_the_default_encoding_fork_or_a_shell():
+    found = [(x, ast.unparse(n)) for x, tree in sources() for n in ast.walk(tree) if unportable(n)]
+    assert found == []
+    for code in ("p.read_text()", "open(p, 'w')", "run(c, text=True)", "import fcntl"):
+        assert any(map(unportable, ast.walk(ast.parse(code))))

@@ -1,0 +1,55 @@
+"""How Sphinx renders the course. The pages fetch nothing, so they work from a USB stick."""
+
+import re
+import shutil
+from pathlib import Path
+
+from sphinx.application import Sphinx
+
+ROOT = Path(__file__).parents[2]
+CONTENTS = {
+    "Lessons": "notebooks/*",
+    "Getting ready": "docs/install docs/teaching docs/troubleshooting docs/glossary README.zh-TW",
+    "Your own work": "docs/data docs/classification docs/migrating",
+    "Manual": "docs/reference docs/models docs/checkpoints docs/resuming docs/inference "
+    "docs/scaling docs/speed docs/results",
+    "The project": "data/README docs/contributing",
+}
+
+project = html_title = "Hub to TPU"
+root_doc = "README"
+include_patterns = ["README*.md", "notebooks/*.ipynb", "docs/*.md", "data/README.md"]
+exclude_patterns = [".*", "outputs", "site"]
+extensions = ["myst_nb", "sphinx_copybutton"]
+
+nb_execution_mode = "off"
+nb_merge_streams = True
+nb_code_prompt_show, nb_code_prompt_hide = "Show the set-up cell", "Hide the set-up cell"
+myst_heading_anchors = 3
+highlight_language = "none"
+
+html_theme = "furo"
+html_static_path = ["static", str(ROOT / "helpers/display/font")]
+html_css_files = ["course.css"]
+html_show_copyright = False
+html_copy_source = False
+
+
+def prepare(_: Sphinx, page: str, source: list[str]) -> None:
+    source[0] = re.sub(r"!\[(Open in Colab)\]\(.*?\)", r"\1", source[0])  # its picture is online
+    if page == root_doc:  # the navigation, which GitHub would show as a block of code
+        for caption, pages in CONTENTS.items():
+            entries = "\n".join(pages.split())
+            source[0] += (
+                f"\n```{{toctree}}\n:hidden:\n:glob:\n:caption: {caption}\n{entries}\n```\n"
+            )
+
+
+def add_index(app: Sphinx, error: Exception | None) -> None:
+    if error is None:
+        shutil.copyfile(app.outdir / "README.html", app.outdir / "index.html")
+
+
+def setup(app: Sphinx) -> None:
+    app.connect("source-read", prepare)
+    app.connect("build-finished", add_index)
