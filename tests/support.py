@@ -12,6 +12,7 @@ import pytest
 from flax import nnx
 
 import helpers
+from helpers.checkpoints.names import find_slots
 
 FIXTURES = Path(__file__).parent / "fixtures"
 EVERY_FORMAT = ["safetensors", pytest.param("pytorch", marks=pytest.mark.pytorch), "flax", "tf"]
@@ -23,6 +24,11 @@ TRAINING_COMMANDS = {
 
 def fixture_folder(model, format):
     return FIXTURES / (model if format == "safetensors" else f"formats/{model}-{format}")
+
+
+def named_tensors(module):
+    """A module's weights, with the names and the layout that they have in a file."""
+    return {name: slot.tensor() for name, slot in find_slots(module).items()}
 
 
 def assert_same_weights(a, b):

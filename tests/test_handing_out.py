@@ -1,6 +1,7 @@
 """Getting the lessons to their readers: `lessons`, `stamp` and Drive."""
 
 import shutil
+import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -56,7 +57,13 @@ def test_a_stamp_changes_only_the_address_and_the_badges(clone):
 
 
 @pytest.mark.parametrize(
-    "form", [f"{ADDRESS}.git", f"git+{ADDRESS}/", "git@github.com:OWNER/NAME.git", ADDRESS[8:]]
+    "form",
+    [
+        f"{ADDRESS}.git",
+        f"git+{ADDRESS}/",
+        "git@github.com:OWNER/NAME.git",
+        "GitHub.com/OWNER/NAME?tab=x",
+    ],
 )
 def test_a_second_stamp_replaces_the_first(clone, form):
     main(["stamp", ADDRESS])
@@ -64,6 +71,12 @@ def test_a_second_stamp_replaces_the_first(clone, form):
     main(["stamp", "https://github.com/OTHER/ONE", "--branch", "class/2027"])
     assert contents(clone) != once
     assert main(["stamp", form]) == 0 and contents(clone) == once
+
+
+def test_a_stamp_takes_the_branch_that_is_checked_out(clone):
+    subprocess.run(["git", "init", "-q", "-b", "spring"], check=True)
+    assert main(["stamp", ADDRESS]) == 0
+    assert b"NAME@spring" in min(clone.glob("notebooks/*.ipynb")).read_bytes()
 
 
 def test_another_host_gets_no_badges(clone, capsys):
@@ -81,6 +94,7 @@ def test_another_host_gets_no_badges(clone, capsys):
         ([f'{ADDRESS}"; print("'], "not a repository's address"),
         (["OWNER/NAME"], "not a repository's address"),
         ([f"{ADDRESS}/tree/main"], "--branch"),
+        (["https://git.example/group/course/-/tree/main"], "--branch"),
         ([ADDRESS, "--branch", "my branch"], "not a branch"),
     ],
 )

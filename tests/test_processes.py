@@ -14,10 +14,9 @@ import psutil
 import pytest
 
 import helpers
-from helpers.checkpoints.names import named_tensors
 from helpers.cli import launching, main
 from helpers.course import cluster
-from tests.support import TRAINING_COMMANDS
+from tests.support import TRAINING_COMMANDS, named_tensors
 
 PROGRAMS = Path(__file__).parent / "programs"
 LAUNCH = [sys.executable, "-m", "helpers", "launch", "--processes", "2", "--"]

@@ -35,7 +35,10 @@ class _Progress(tqdm):
         super().__init__(*args, **options)
 
     def display(self, *args: Any, **options: Any) -> bool:
-        waiting = self.unit == "B" and self.n > 1_000_000
+        # The Hub has two bars of bytes. Only "Reconstructing" knows the total.
+        if self.desc.startswith("Downloading bytes"):
+            return False
+        self.desc, waiting = "Downloading", self.unit == "B" and self.n > 1_000_000
         return waiting and bool(super().display(*args, **options))
 
 

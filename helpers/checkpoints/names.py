@@ -74,11 +74,6 @@ def find_slots(module: nnx.Module) -> dict[str, Slot]:
     return slots
 
 
-def named_tensors(module: nnx.Module) -> dict[str, np.ndarray]:
-    """A module's weights, with the names and the layout that they have in a file."""
-    return {name: slot.tensor() for name, slot in find_slots(module).items()}
-
-
 def _value(variable: Any) -> Any:
     (value,) = jax.tree.leaves(variable)
     return value if hasattr(value, "shape") else np.asarray(value)

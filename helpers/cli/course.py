@@ -26,4 +26,4 @@ def add_commands(command: Command) -> None:
     summary = "Write your repository's address into the lessons, for Colab."
     add = command("stamp", summary, lambda o: stamp(o.address, o.branch))
     add("address", metavar="ADDRESS", help="such as https://github.com/OWNER/NAME")
-    add("--branch", default="main", help="default: main")
+    add("--branch", help="default: the one that is checked out")

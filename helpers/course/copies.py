@@ -1,5 +1,6 @@
 """Copying the lessons out of the installed package, for a reader who has no clone."""
 
+import sys
 from pathlib import Path
 
 from helpers.errors import CourseError, first_few, notice
@@ -33,4 +34,4 @@ def copy_lessons(folder: PathLike) -> None:
             f"These differ from the course's, and were left as they are: {first_few(kept)}. "
             "To get a fresh one, move it away and run this again."
         )
-    print(f"The lessons are in {folder}. Go there and run: python -m jupyterlab")
+    print(f"The lessons are in {folder}. Go there and run: {sys.executable} -m jupyterlab")

@@ -36,7 +36,7 @@ def fetch_everything(size: str | None = None) -> None:
             missing.append(name)
     if missing:
         raise CourseError(f"Still missing: {', '.join(missing)}. The same command carries on.")
-    print(f"Size {chosen.name} now runs with no network, here and wherever you copy that folder.")
+    print(f"Size {chosen.name} now runs offline: here, and wherever COURSE_DATA names a copy.")
 
 
 def fetch_model(name: str) -> None:

@@ -1,6 +1,8 @@
 """Writing a repository's address into its lessons, so that each can install the course."""
 
 import re
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -18,9 +20,9 @@ LESSON_IN_TABLE = re.compile(
 )
 
 
-def stamp(address: str, branch: str = "main") -> None:
+def stamp(address: str, branch: str | None = None) -> None:
     """Stamp the clone in the current folder. A second stamp replaces the first."""
-    address = _checked(address)
+    address, branch = _checked(address), branch or _current_branch()
     if not re.fullmatch(r"\w[\w./-]*", branch, re.ASCII):
         raise CourseError(f"{branch!r} is not a branch's name. Give one such as main.")
     books = {path: _read(path) for path in sorted(Path("notebooks").glob("[0-9]*.ipynb"))}
@@ -50,13 +52,22 @@ def stamp(address: str, branch: str = "main") -> None:
     print(f"Stamped {len(books)} lessons with {address}, branch {branch}. Commit and push them.")
 
 
+def _current_branch() -> str:
+    with suppress(OSError, subprocess.CalledProcessError):  # no git, or a folder from a zip
+        ask = ["git", "branch", "--show-current"]
+        if name := subprocess.check_output(ask, encoding="utf-8", stderr=subprocess.PIPE).strip():
+            return name
+    return "main"
+
+
 def _checked(address: str) -> str:
     """An address that anybody's pip can use, from any of the forms that GitHub offers to copy."""
-    address = re.sub(r"^git\+", "", address.strip().rstrip("/"))
+    address = re.sub(r"^git\+|/*([?#].*)?$", "", address.strip())
     address = re.sub(
         r"^(?:git@|ssh://git@|https?://)?(?:www\.)?github\.com[:/](.*?)(?:\.git)?$",
         r"https://github.com/\1",
         address,
+        flags=re.I,
     )
     if re.match(r"\w+://[^/]*@", address):  # not quoted back, since it may hold a token
         raise CourseError("The address holds a user or a password, which would be published.")
@@ -65,8 +76,8 @@ def _checked(address: str) -> str:
             f"{address!r} is not a repository's address. Give https://github.com/OWNER/NAME, "
             "or another that starts with https:// or file://."
         )
-    if urlsplit(address).hostname == "github.com" and address.count("/") != 4:
-        raise CourseError("Give just https://github.com/OWNER/NAME, and a branch with --branch.")
+    if "/-/" in address or (urlsplit(address).hostname == "github.com" and address.count("/") != 4):
+        raise CourseError("Give the repository's own address, and any branch with --branch.")
     return address
 
 

@@ -11,9 +11,9 @@ from flax import nnx
 from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config, GPT2LMHeadModel
 
 import helpers
-from helpers.checkpoints.names import named_tensors
 from helpers.cli import main
 from helpers.models.layers import ACTIVATIONS
+from tests.support import named_tensors
 
 HUB_MODELS = ["distilbert/distilgpt2", "openai-community/gpt2"]
 PROMPTS = ["The quick brown fox jumps over the lazy dog, and then", "玉山位於臺灣中部", "Hi"]

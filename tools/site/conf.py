@@ -33,6 +33,7 @@ html_static_path = ["static", str(ROOT / "helpers/display/font")]
 html_css_files = ["course.css"]
 html_show_copyright = False
 html_copy_source = False
+html_show_search_summary = False  # a page that is opened from a disk may not read the others
 
 
 def prepare(_: Sphinx, page: str, source: list[str]) -> None:
