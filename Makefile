@@ -23,7 +23,7 @@ help:
 	@echo "make test-install  install the course as Colab would, from a wheel, a zip and git"
 	@echo "make test-transformers4  exchange all four formats with transformers 4 (Python 3.11)"
 	@echo "make bench      time the training against PyTorch and others (Python 3.11, 75 minutes)"
-	@echo "make tpu-check  compile the full-size steps for TPUs, with no TPU (Linux, 30 minutes)"
+	@echo "make tpu-check  compile the full-size steps for TPUs, with no TPU (Linux, 20 minutes)"
 	@echo "make lint       ruff and mypy"
 	@echo "make outputs    run the lessons at size laptop and store their outputs in notebooks/"
 
