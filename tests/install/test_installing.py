@@ -86,6 +86,6 @@ def test_the_wheel_has_the_course_and_its_dependencies(pytestconfig, wheel):
         assert {f"helpers/bundled/{folder}/{path.name}" for path in files} <= inside
     assert {"helpers/display/font/CourseSansTC.otf", "helpers/display/font/OFL.txt"} <= inside
     needs = email.message_from_bytes(metadata).get_all("Requires-Dist")
-    always = {need.split(">")[0] for need in needs if "extra" not in need}
-    extras = {need.split(">")[0] for need in needs if "extra" in need}
+    always = {re.split("[>!]", need)[0] for need in needs if "extra" not in need}
+    extras = {re.split("[>!]", need)[0] for need in needs if "extra" in need}
     assert {"jax", "flax"} <= always and {"jupyter", "nbval"} <= extras - always
