@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from sphinx.application import Sphinx
+from sphinx.search.en import SearchEnglish
 
 ROOT = Path(__file__).parents[2]
 CONTENTS = {
@@ -36,6 +37,14 @@ html_copy_source = False
 html_show_search_summary = False  # a page that is opened from a disk may not read the others
 
 
+class SearchChineseToo(SearchEnglish):
+    """The search box finds no part of a word under three characters, and most Chinese terms have
+    two. Chinese has no spaces, so every pair of neighbours is indexed as a word."""
+
+    def split(self, text: str) -> list[str]:
+        return super().split(text) + re.findall(r"(?=([一-鿿]{2}))", text)
+
+
 def prepare(_: Sphinx, page: str, source: list[str]) -> None:
     source[0] = re.sub(r"!\[(Open in Colab)\]\(.*?\)", r"\1", source[0])  # its picture is online
     if page == root_doc:  # the navigation, which GitHub would show as a block of code
@@ -52,5 +61,6 @@ def add_index(app: Sphinx, error: Exception | None) -> None:
 
 
 def setup(app: Sphinx) -> None:
+    app.add_search_language(SearchChineseToo)
     app.connect("source-read", prepare)
     app.connect("build-finished", add_index)
