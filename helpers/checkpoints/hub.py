@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,8 @@ class _Progress(tqdm):
     def __init__(self, *args: Any, **options: Any) -> None:
         options.pop("name", None)
         options.update(leave=False, position=0)  # stacked bars would print cursor movements
+        if "ipykernel" in sys.modules:
+            options["file"] = sys.stdout  # a notebook shows stderr in red, like an error
         super().__init__(*args, **options)
 
     def display(self, *args: Any, **options: Any) -> bool:

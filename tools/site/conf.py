@@ -55,6 +55,18 @@ def prepare(_: Sphinx, page: str, source: list[str]) -> None:
             )
 
 
+def break_long_names(
+    _: Sphinx, page: str, template: str, context: dict[str, str], *__: object
+) -> None:
+    """Lets a long name break at its dots, or it would squeeze a table's other columns."""
+    if "body" in context:
+        context["body"] = re.sub(
+            r'(?<=<span class="pre">)[^<]{30,}',
+            lambda name: re.sub(r"(?<=\w)\.(?=[A-Za-z])", "<wbr>.", name[0]),
+            context["body"],
+        )
+
+
 def add_index(app: Sphinx, error: Exception | None) -> None:
     if error is None:
         shutil.copyfile(app.outdir / "README.html", app.outdir / "index.html")
@@ -63,4 +75,5 @@ def add_index(app: Sphinx, error: Exception | None) -> None:
 def setup(app: Sphinx) -> None:
     app.add_search_language(SearchChineseToo)
     app.connect("source-read", prepare)
+    app.connect("html-page-context", break_long_names)
     app.connect("build-finished", add_index)
