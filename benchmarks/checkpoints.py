@@ -18,7 +18,7 @@ from helpers.checkpoints.formats import FORMATS
 
 
 def megabytes(field: str) -> float:
-    (kilobytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
+    (kilobytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text("utf-8"))
     return int(kilobytes) * 1024 / 1e6
 
 
@@ -26,7 +26,7 @@ def measure(job: str, folder: str) -> dict[str, float]:
     import torch  # noqa: F401 (libraries are not part of the figure)
 
     jax.numpy.zeros(1).block_until_ready()
-    Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
+    Path("/proc/self/clear_refs").write_text("5", "utf-8")  # forget the peak so far
     before, started = megabytes("VmRSS"), time.perf_counter()
     with tempfile.TemporaryDirectory() as out:
         if job == "load":

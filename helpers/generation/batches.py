@@ -20,7 +20,7 @@ from helpers.generation.decoding import EMPTY, Settings, decode, prefill
 from helpers.generation.options import Options
 from helpers.generation.sampling import tokens_to_rank
 from helpers.models.gpt2 import GPT2
-from helpers.runtime.devices import Devices, default_devices
+from helpers.runtime.devices import Devices, chosen_devices
 from helpers.runtime.processes import to_host
 
 Ids = list[int]
@@ -107,7 +107,7 @@ def in_batches(
             )
     if options.num_beams > model.config.vocab_size:
         raise CourseError(f"num_beams must be at most the {model.config.vocab_size:,} tokens.")
-    devices, keys = devices or default_devices(), _keys(prompts, options.seed)
+    devices, keys = chosen_devices(devices), _keys(prompts, options.seed)
     if jax.process_count() > 1:  # each process generates for itself, with all of the weights
         graph, weights = nnx.split(model)
         model = nnx.merge(graph, jax.tree.map(to_host, weights))

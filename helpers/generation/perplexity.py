@@ -8,7 +8,7 @@ from helpers.data.packing import Tokens, pack
 from helpers.errors import CourseError
 from helpers.generation.text import check_text, encode_prompts
 from helpers.models.gpt2 import GPT2
-from helpers.runtime.devices import Devices, default_devices
+from helpers.runtime.devices import Devices, chosen_devices
 from helpers.training.evaluation import evaluate
 from helpers.training.language_model import Scores, lm_loss
 
@@ -47,7 +47,7 @@ def sliding_perplexity(
         runs.append(Tokens(ids[start : start + window], list(~is_scored[start : start + window])))
         is_scored[start + 1 : start + window] = True
 
-    devices, width = devices or default_devices(), min(window, len(ids)) - 1
+    devices, width = chosen_devices(devices), min(window, len(ids)) - 1
     each = min(max(1, 1024 // width), len(runs))  # the logits of 1,024 tokens are 200 MB for GPT-2
     groups = (runs[i : i + each * len(devices)] for i in range(0, len(runs), each * len(devices)))
     blocks = (pack([run for run in group if len(run.ids) > 1], width) for group in groups)

@@ -18,7 +18,7 @@ from helpers.recipes.runs import (
     say,
 )
 from helpers.recipes.starts import STARTS, base_model, starting_point
-from helpers.runtime.devices import Devices, default_devices
+from helpers.runtime.devices import Devices, chosen_devices
 from helpers.runtime.folders import PathLike
 from helpers.runtime.sizes import Size
 from helpers.training.fingerprint import digest
@@ -52,7 +52,7 @@ def train_language_model(
 ) -> Scores:
     """Split, tokenize, train, score and save. Every check comes before the training."""
     check_destination(out)
-    base, devices = base or base_model(size), devices or default_devices()
+    base, devices = base or base_model(size), chosen_devices(devices)
     positions = load_config(base, "gpt2").n_positions
     block_size = block_size or min(size.block_size, positions)
     if block_size > positions:

@@ -79,6 +79,15 @@ def default_devices() -> Devices:
     return devices
 
 
+def chosen_devices(devices: Devices | None) -> Devices:
+    """The caller's devices, or the default ones."""
+    if isinstance(devices, int | str):  # as PyTorch's trainers take them
+        raise CourseError(
+            f"devices has to be a list of devices, such as jax.devices()[:4], not {devices!r}."
+        )
+    return devices or default_devices()
+
+
 def compute_dtype(devices: Devices) -> jnp.dtype:
     """bfloat16 where the hardware multiplies it natively, otherwise float32."""
     device = devices[0]

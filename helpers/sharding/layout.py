@@ -12,7 +12,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from helpers.data.loader import Batch, Share, take_share
 from helpers.errors import CourseError
 from helpers.models.trees import named_arrays
-from helpers.runtime.devices import Devices, default_devices
+from helpers.runtime.devices import Devices, chosen_devices
 from helpers.runtime.processes import to_host
 from helpers.sharding.partitions import partition
 
@@ -86,7 +86,7 @@ def mesh_layout(model: nnx.Module, strategy: str, devices: Devices | None = None
     """
     name, _, asked = check_strategy(strategy).partition(":")
     # A process's devices side by side: tensor parallelism talks the most, so it stays in a host.
-    devices = sorted(devices or default_devices(), key=lambda device: device.process_index)
+    devices = sorted(chosen_devices(devices), key=lambda device: device.process_index)
     ways = _tensor_ways(model, name, asked, len(devices)) if "tensor" in name else 1
     grid = np.array(devices).reshape(-1, ways)
     # Auto: the compiler works out how to cut whatever we do not place ourselves.

@@ -17,7 +17,7 @@ from flax import nnx
 
 from helpers.data.loader import Batch, shard_batch, take_share
 from helpers.errors import CourseError
-from helpers.runtime.devices import Devices, default_devices
+from helpers.runtime.devices import Devices, chosen_devices
 from helpers.runtime.old_jaxlib import compiler_options
 from helpers.runtime.processes import to_host
 from helpers.sharding.layout import Layout, mesh_layout
@@ -168,7 +168,7 @@ def choose_placement(model: nnx.Module, strategy: str | None, devices: Devices |
 
     One device has nothing to map over, and on a CPU `pmap`'s extra axis costs a copy of the state.
     """
-    devices = devices or default_devices()
+    devices = chosen_devices(devices)
     spans_processes = len({device.process_index for device in devices}) > 1
     if strategy == "pmap" and spans_processes:
         raise CourseError(NOT_WITH_PMAP)
