@@ -2,8 +2,10 @@
 
 import gc
 import json
+import os
 import shutil
 import signal
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -268,3 +270,12 @@ def test_a_run_carries_on_with_other_memory_options(unbroken, tmp_path, capsys):
         np.testing.assert_allclose(
             finished.model.kernel[...], unbroken.model.kernel[...], atol=tolerance
         )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems spell every name in Unicode")
+def test_a_run_resumes_in_a_folder_whose_name_is_not_utf8(tmp_path):
+    folder, said = tmp_path / os.fsdecode("我的 run".encode("big5")), []
+    keep = Checkpoints(folder, report=said.append)
+    run(keep, stop_at=5)
+    assert_same_weights(run(keep).model, run().model)
+    assert any("Resuming" in line for line in said) and list(tmp_path.iterdir()) == [folder]

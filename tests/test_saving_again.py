@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+import helpers
 from helpers import CourseError, convert, load_model, load_tokenizer, save_model
 from tests.support import (
     EVERY_FORMAT,
@@ -147,3 +148,11 @@ def test_another_models_card_goes_and_its_tokenizer_is_mentioned(
     convert(checkpoint, folder)
     assert "does not fit this one" in capsys.readouterr().err
     assert (folder / "tokenizer.json").exists() and not (folder / "README.md").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems spell every name in Unicode")
+def test_a_tokenizer_is_saved_and_loaded_in_a_folder_whose_name_is_not_utf8(course, tmp_path):
+    name, folder = helpers.base_model(course.size), tmp_path / os.fsdecode("模型".encode("big5"))
+    tokenizer = helpers.load_tokenizer(name)
+    helpers.save_model(helpers.load_model(name), folder, tokenizer=tokenizer)
+    assert helpers.load_tokenizer(folder).encode("臺灣 a") == tokenizer.encode("臺灣 a")

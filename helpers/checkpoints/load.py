@@ -25,7 +25,7 @@ from helpers.models.gpt2 import GPT2
 from helpers.models.layers import Model
 from helpers.models.options import BERT_REFUSED, check_bert_options, check_gpt2_options
 from helpers.runtime.devices import Devices
-from helpers.runtime.folders import PathLike
+from helpers.runtime.folders import PathLike, utf8_path
 from helpers.sharding.layout import Layout, mesh_layout
 
 MODEL_TYPES: dict[str, Any] = {  # the config's class, its check, and a model to suggest
@@ -121,7 +121,8 @@ def load_tokenizer(name_or_folder: PathLike) -> PreTrainedTokenizerFast:
             "Save the model's tokenizer into it."
         )
     try:
-        tokenizer: Any = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        with utf8_path(folder) as spelled:
+            tokenizer: Any = AutoTokenizer.from_pretrained(spelled, trust_remote_code=False)
         tokenizer.backend_tokenizer.no_padding()
         tokenizer.backend_tokenizer.no_truncation()
     except Exception as error:  # `tokenizers` raises plain Exceptions

@@ -24,7 +24,7 @@ from helpers.models.bert import Bert
 from helpers.models.config import FrozenConfig
 from helpers.models.gpt2 import GPT2
 from helpers.models.vocabulary import check_fit
-from helpers.runtime.folders import PathLike
+from helpers.runtime.folders import PathLike, utf8_path
 from helpers.runtime.processes import is_first, to_first, wait_for_all
 
 SETTINGS_FILES = [*CONFIG_FILES, "generation_config.json"]
@@ -99,7 +99,9 @@ def _write_model(
 def save_tokenizer(tokenizer: PreTrainedTokenizerFast, folder: PathLike) -> None:
     """Write a tokenizer so that `AutoTokenizer` gives back exactly the same one."""
     try:
-        tokenizer.save_pretrained(Path(folder))
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        with utf8_path(Path(folder)) as spelled:
+            tokenizer.save_pretrained(spelled)
     except Exception as error:  # `tokenizers` reports a full disk as a plain Exception
         raise OSError(None, getattr(error, "strerror", None) or str(error)) from error
     # `transformers` 5 writes a class name that version 4 does not know.

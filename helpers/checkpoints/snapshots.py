@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from helpers.errors import CourseError
-from helpers.runtime.folders import flush
+from helpers.runtime.folders import flush, utf8_path
 
 FORMAT = 1
 WRITING, DELETING, REPLACED = ".writing", ".deleting", "replaced"
@@ -43,7 +43,8 @@ def write_draft(folder: Path, arrays: dict[str, Any], record: dict[str, Any]) ->
     try:
         remove([draft])
         draft.mkdir(parents=True)
-        _orbax(draft).save(draft.resolve() / "state", arrays)
+        with utf8_path(draft.resolve()) as spelled:
+            _orbax(draft).save(spelled / "state", arrays)
         (draft / "run.json").write_text(json.dumps(record), "utf-8")
         files = sorted(path for path in draft.rglob("*") if path.is_file())
         sums = {path.relative_to(draft).as_posix(): _checksum(path) for path in files}
@@ -115,7 +116,8 @@ def read_arrays(
         for name, x in _not_empty(wanted).items()
     }
     try:
-        arrays = _orbax(snapshot).restore(snapshot.resolve() / "state", restore_args=how)
+        with utf8_path(snapshot.resolve()) as spelled:
+            arrays = _orbax(snapshot).restore(spelled / "state", restore_args=how)
         return {
             name: arrays[name].reshape(x.shape) if x.size else np.zeros(x.shape, x.dtype)
             for name, x in wanted.items()

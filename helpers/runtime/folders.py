@@ -3,6 +3,8 @@
 import hashlib
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock
@@ -41,6 +43,20 @@ def locked(folder: Path, timeout: float = -1) -> BaseFileLock:
     # Not in the folder itself, which may be on a drive that has no locks.
     name = hashlib.sha256(os.fsencode(f"{Path.home()}:{folder.resolve()}")).hexdigest()[:16]
     return FileLock(Path(tempfile.gettempdir()) / f"hub-to-tpu-{name}.lock", timeout)
+
+
+@contextmanager
+def utf8_path(folder: Path) -> Iterator[Path]:
+    """A path to the folder that is the same in UTF-8 and in the locale's encoding, such as Big5.
+
+    Orbax and `tokenizers` always spell a path in UTF-8, and would reach another folder than Python.
+    """
+    if os.fsencode(folder) == str(folder).encode("utf-8", "replace"):
+        yield folder
+    else:
+        with tempfile.TemporaryDirectory() as plain:
+            (link := Path(plain, "folder")).symlink_to(folder.resolve())
+            yield link
 
 
 def flush(path: Path) -> None:
