@@ -49,7 +49,7 @@ dist: $(VENV)/installed
 test: $(VENV)/installed
 	HF_HUB_OFFLINE=1 XLA_FLAGS=--xla_backend_optimization_level=0 \
 		$(PYTEST) --nbval-lax --nbval-current-env notebooks tests \
-		-m "not pytorch$(if $(QUICK), and not long)" \
+		-m "not pytorch$(if $(ONLY), and ($(ONLY)))" \
 		--ignore tests/real --ignore tests/install --ignore tests/transformers4
 
 test-real: $(VENV)/installed-dev
