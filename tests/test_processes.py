@@ -49,6 +49,7 @@ def assert_like_one_process(task, folder, printed, capsys):
         np.testing.assert_allclose(ours[name], tensor, atol=2e-5, err_msg=name)
 
 
+@pytest.mark.long
 def test_a_killed_process_stops_the_run_which_then_ends_as_one_process_does(tmp_path, capsys):
     command = training("bert", tmp_path / "two", "--save-every", "3")
     first = launched(PROGRAMS / "signalled.py", int(signal.SIGKILL), *command)
