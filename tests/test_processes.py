@@ -64,6 +64,7 @@ def test_a_killed_process_stops_the_run_which_then_ends_as_one_process_does(tmp_
     assert_like_one_process("bert", tmp_path / "two", second.stdout, capsys)
 
 
+@pytest.mark.long
 def test_ctrl_c_in_one_process_stops_both_after_the_same_step(tmp_path, capsys):
     command = training("lm", tmp_path / "two")
     result = launched(
