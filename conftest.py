@@ -9,6 +9,7 @@ os.environ.update(
     COURSE_SIZE="tiny",
     COURSE_OUTPUT=f"{_scratch.name}/outputs",
     COURSE_DATA=f"{_scratch.name}/data",
+    HF_DATASETS_CACHE=f"{_scratch.name}/datasets",
     JAX_PLATFORMS="cpu",
     # Compiling is most of the time at size tiny, and tests and lessons share many programs.
     JAX_COMPILATION_CACHE_DIR=f"{_scratch.name}/compiled",

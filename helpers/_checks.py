@@ -25,9 +25,18 @@ def check_range(name: str, values: Any, limit: int, what: str) -> None:
         raise CourseError(f"{name} holds {outside[0]}, but the model has {what} 0 to {limit - 1}.")
 
 
+def first_position(config: Any) -> int:
+    """RoBERTa keeps the rows of its table of positions up to the padding token's id for padding."""
+    return config.pad_token_id + 1 if "roberta" in getattr(config, "model_type", "") else 0
+
+
+def usable_positions(config: Any) -> int:
+    return config.max_position_embeddings - first_position(config)
+
+
 def check_tokens(config: Any, batch: Mapping[str, Any]) -> None:
     """Refuse ids and lengths that a model has no embeddings for."""
-    shape, positions = list(batch["input_ids"].shape), config.max_position_embeddings
+    shape, positions = list(batch["input_ids"].shape), usable_positions(config)
     if len(shape) != 2:
         raise CourseError(f"input_ids must have the shape [rows, tokens], not {shape}.")
     if shape[1] > positions:
@@ -112,6 +121,20 @@ def check_options(
     for name in rates.split():
         if not 0 <= (getattr(config, name) or 0) < 1:
             raise refuse(name, "at least 0 and below 1")
+
+
+BERT_ONLY = {"is_causal": False, "is_decoder": False, "position_embedding_type": "absolute"}
+
+
+def check_bert_options(config: Any, activations: Mapping[str, Any]) -> None:
+    check_options(
+        config,
+        fixed=FIXED_OPTIONS | BERT_ONLY,
+        choices={"hidden_act": activations},
+        sizes="hidden_size num_attention_heads num_hidden_layers intermediate_size vocab_size "
+        "max_position_embeddings type_vocab_size num_labels",
+        rates="hidden_dropout_prob attention_probs_dropout_prob classifier_dropout",
+    )
 
 
 def check_rotary(config: Any, head_size: int) -> None:

@@ -1,5 +1,7 @@
 """BERT: an encoder, and two heads for it: one that classifies and one that points at answers.
 
+With a few options it is also DistilBERT, RoBERTa and XLM-RoBERTa.
+
 Shapes: B sequences, T tokens, D width, H heads, K = D / H, C classes.
 """
 
@@ -14,7 +16,7 @@ from flax import nnx
 from jax import Array
 from transformers import BertConfig
 
-from helpers._checks import FIXED_OPTIONS, check_options, check_range, check_tokens
+from helpers._checks import check_bert_options, check_range, check_tokens, first_position
 from helpers.config import FrozenConfig
 from helpers.layers import (
     ACTIVATIONS,
@@ -73,15 +75,17 @@ class Bert(WithBlocks):
     """The encoder. Every token sees the whole sequence, to its left and to its right."""
 
     def __init__(
-        self, config: BertConfig | FrozenConfig, *, rngs: nnx.Rngs, pooler: bool = True
+        self, config: BertConfig | FrozenConfig, *, rngs: nnx.Rngs, pooler: bool | None = None
     ) -> None:
         self.config = config = FrozenConfig(config)
-        check_bert_options(config)
+        check_bert_options(config, ACTIVATIONS)
         width, std = config.hidden_size, config.initializer_range
+        pooler = getattr(config, "has_pooler", True) if pooler is None else pooler
         table = partial(embedding, width=width, std=std, rngs=rngs)
         self.tokens = table(config.vocab_size)
         self.positions = table(config.max_position_embeddings)
-        self.token_types = table(config.type_vocab_size)  # the first or the second text of a pair
+        types = config.type_vocab_size  # the first or the second text of a pair. DistilBERT: None.
+        self.token_types = table(types) if types else None
         self.embedding_norm = layer_norm(width, config.layer_norm_eps, rngs)
         self.layers = nnx.data([Layer(config, rngs) for _ in range(config.num_hidden_layers)])
         self.pooler = linear(width, width, std, rngs) if pooler else None
@@ -102,24 +106,26 @@ class Bert(WithBlocks):
         x = self.tokens(ids)
         if self.config.pad_token_id is not None:  # as in PyTorch, its embedding is not trained
             x = jnp.where(ids[..., None] == self.config.pad_token_id, jax.lax.stop_gradient(x), x)
-        x = x + self.token_types(types) + self.positions(jnp.arange(ids.shape[1]))
+        x = x + self.token_types(types) if self.token_types else x
+        x = x + self.positions(first_position(self.config) + jnp.arange(ids.shape[1]))
         x = dropout(self.embedding_norm(x), self.config.hidden_dropout_prob, fold(dropout_keys, 0))
         allowed = mask[:, None, :] > 0  # [B,1,T]: the same for every token that looks
         for number, layer in enumerate(self.layers, 1):
             x = self.run_block(layer, x, allowed, fold(dropout_keys, number))
-        return Encoding(x, jnp.tanh(self.pooler(x[:, 0])) if self.pooler else None)
+        activation = ACTIVATIONS[getattr(self.config, "pooler_act", "tanh")]
+        return Encoding(x, activation(self.pooler(x[:, 0])) if self.pooler else None)
 
     def check_batch(self, batch: Mapping[str, Any]) -> None:
         check_tokens(self.config, {"input_ids": batch["input_ids"]})
-        types = self.config.type_vocab_size
-        check_range("token_type_ids", batch.get("token_type_ids"), types, "types")
+        if types := self.config.type_vocab_size:
+            check_range("token_type_ids", batch.get("token_type_ids"), types, "types")
 
 
 class BertClassifier(nnx.Module):
     """The encoder and a head: one linear layer from the pooled vector to a score for each class."""
 
     def __init__(self, config: BertConfig | FrozenConfig, *, rngs: nnx.Rngs) -> None:
-        self.bert = Bert(config, rngs=rngs)
+        self.bert = Bert(config, rngs=rngs, pooler=True)
         self.config = config = self.bert.config
         self.classifier = linear(
             config.hidden_size, config.num_labels, config.initializer_range, rngs
@@ -174,17 +180,3 @@ class BertAnswerer(nnx.Module):
     def check_batch(self, batch: Mapping[str, Any]) -> None:
         for name in ("starts", "ends"):
             check_range(name, batch.get(name), batch["input_ids"].shape[1], "places")
-
-
-BERT_ONLY = {"is_causal": False, "is_decoder": False, "position_embedding_type": "absolute"}
-
-
-def check_bert_options(config: Any) -> None:
-    check_options(
-        config,
-        fixed=FIXED_OPTIONS | BERT_ONLY,
-        choices={"hidden_act": ACTIVATIONS},
-        sizes="hidden_size num_attention_heads num_hidden_layers intermediate_size vocab_size "
-        "max_position_embeddings type_vocab_size num_labels",
-        rates="hidden_dropout_prob attention_probs_dropout_prob classifier_dropout",
-    )

@@ -21,6 +21,7 @@ class History:
     loss: dict[int, float] = field(default_factory=dict)  # on each step's own batch
     grad_norm: dict[int, float] = field(default_factory=dict)  # before clipping
     held_out_loss: dict[int, float] = field(default_factory=dict)
+    scores: dict[int, dict[str, float]] = field(default_factory=dict)  # such as accuracy, by name
 
 
 class Hook:

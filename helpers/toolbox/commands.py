@@ -22,6 +22,7 @@ Command = Callable[[str, str, str], Add]  # from a name, a summary and a functio
 SIZE_HELP = "default: COURSE_SIZE, or else laptop on a CPU and full on a TPU or GPU"
 MODEL_HELP = "a model's folder, or its name on the Hub"
 QUESTIONS_HELP = "in SQuAD's format, as DRCD is; or a table of context, question and answer"
+ENCODING_HELP = "such as cp950 or gbk (default: found unaided)"
 LAUNCHABLE = ("train-lm", "train-classifier", "train-qa", "train-chat", "env")
 
 
@@ -84,14 +85,15 @@ def _for_the_course(command: Command) -> None:
 
 def _for_training(command: Command) -> None:
     add = command("train-lm", "Train a GPT-2 or a Llama on your own text.", "tasks.lm:train_lm")
-    add("--data", required=True, metavar="FILE", help="plain text, JSON Lines or SQuAD's format")
+    _add_data(add, "plain text, JSON Lines, Parquet or SQuAD's format")
     add(
         "--model",
         dest="base",
         metavar="MODEL",
         help="a GPT-2 or Llama on the Hub or in a folder (default: distilbert/distilgpt2)",
     )
-    add("--start", choices=STARTS, default="new-tokenizer", help="for English, use same-tokenizer")
+    add("--start", choices=STARTS, help="default: same-tokenizer if it suits the text or is yours")
+    add("--encoding", metavar="NAME", help=ENCODING_HELP)
     add(
         "--layout", dest="arrangement", choices=ARRANGEMENTS, default="windows", help="of questions"
     )
@@ -108,20 +110,15 @@ def _for_training(command: Command) -> None:
         "train-classifier", "Train a BERT on your own labels.", "tasks.classifier:train_on_file"
     )
     kinds = "CSV, TSV, JSON, JSON Lines, Parquet, .xlsx, a saved data set, or one on the Hub"
-    add("--data", required=True, metavar="FILE", help=kinds)
-    add("--eval-data", metavar="FILE", help="to score on (default: a tenth of each class)")
+    _add_data(add, kinds, "each class")
     add(
         "--model",
         dest="base",
         metavar="MODEL",
         help="a BERT on the Hub or in a folder (default: by size and language)",
     )
-    column = "by name, or by number from 1 (default: found unaided)"
-    add("--text", nargs="+", action="extend", metavar="COL", help=f"one column or two, {column}")
-    add("--label", metavar="COL", help=column)
-    add("--encoding", metavar="NAME", help="such as cp950 or gbk (default: found unaided)")
-    add("--subset", metavar="NAME", help="of a data set on the Hub, such as mrpc")
-    add("--split", metavar="NAME", help="the split or sheet to train on (default: train)")
+    _add_table(add)
+    add("--class-weights", action="store_true", help="let a rare class count as much as any other")
     add("--eval-split", metavar="NAME", help="the split or sheet to score on")
     add("--max-length", type=_whole(5), metavar="N", help=f"tokens kept of a text {by_size}")
     add("--batch-size", type=_whole(1), metavar="N", help="texts in a step (default: 32 or 8)")
@@ -133,8 +130,7 @@ def _for_training(command: Command) -> None:
 
 def _for_questions(command: Command) -> None:
     add = command("train-qa", "Train a BERT to answer questions.", "tasks.answerer:train_qa")
-    add("--data", required=True, metavar="FILE", help=QUESTIONS_HELP)
-    add("--eval-data", metavar="FILE", help="to score on (default: a tenth of the articles)")
+    _add_data(add, QUESTIONS_HELP, "the articles")
     add(
         "--model",
         dest="base",
@@ -157,8 +153,7 @@ def _for_questions(command: Command) -> None:
 def _for_chats(command: Command) -> None:
     add = command("train-chat", "Train a chat model with LoRA.", "tasks.assistant:train_chat")
     kinds = "conversations as Alpaca, ShareGPT or OpenAI has them; or a table of prompt and reply"
-    add("--data", required=True, metavar="FILE", help=kinds)
-    add("--eval-data", metavar="FILE", help="to score on (default: a tenth of the conversations)")
+    _add_data(add, kinds, "the conversations")
     by_size = "(default: set by the size)"
     add("--model", dest="base", metavar="MODEL", help=f"with a chat template {by_size}")
     _add_reading(add)
@@ -170,6 +165,22 @@ def _for_chats(command: Command) -> None:
     _add_running(add)
 
 
+def _add_data(add: Add, kinds: str, a_tenth_of: str = "") -> None:
+    several = {"nargs": "+", "action": "extend", "metavar": "FILE"}
+    add("--data", required=True, help=f"files or a folder: {kinds}", **several)
+    if a_tenth_of:
+        add("--eval-data", help=f"to score on (default: a tenth of {a_tenth_of})", **several)
+
+
+def _add_table(add: Add) -> None:
+    column = "by name, or by number from 1 (default: found unaided)"
+    add("--text", nargs="+", action="extend", metavar="COL", help=f"one column or two, {column}")
+    add("--label", metavar="COL", help=column)
+    add("--encoding", metavar="NAME", help=ENCODING_HELP)
+    add("--subset", metavar="NAME", help="of a data set on the Hub, such as mrpc")
+    add("--split", metavar="NAME", help="the split or sheet to read (default: train)")
+
+
 def _add_duration(add: Add) -> None:
     by_size = "(default: set by the size)"
     add("--epochs", type=_whole(1), metavar="N", help=f"passes over the data {by_size}")
@@ -178,7 +189,7 @@ def _add_duration(add: Add) -> None:
 
 
 def _add_reading(add: Add) -> None:
-    add("--encoding", metavar="NAME", help="such as cp950 or gbk (default: found unaided)")
+    add("--encoding", metavar="NAME", help=ENCODING_HELP)
     add("--split", metavar="NAME", help="the sheet, if a workbook has several")
 
 
@@ -194,6 +205,11 @@ def _add_running(add: Add) -> None:
     add("--dtype", choices=("float32", "bfloat16"), help=f"to multiply in {by_device}")
     by_time = "(default: saving gets a twentieth of the time)"
     add("--save-every", type=_whole(1), metavar="N", help=f"steps between saves {by_time}")
+    times = "validate N times, and before training (default: 4, or 10 with --patience)"
+    add("--evaluations", type=_whole(1), metavar="N", help=times)
+    best = "keep the best model, and stop after N validations that are no better"
+    add("--patience", type=_whole(1), metavar="N", help=best)
+    add("--language", metavar="CODE", help="for the card, such as fr (default: zh, ja, ko or en)")
     add("--restart", action="store_true", help="discard the run in FOLDER/checkpoints")
 
 
@@ -230,6 +246,14 @@ def _for_models(command: Command) -> None:
     add("--system", metavar="TEXT", help="a system message, such as the one that it trained with")
     _add_decoding(add, 256)
 
+    add = with_model("classify", "Label the texts of a table.", "tasks.labelling:label_file")
+    add(
+        "data", metavar="FILE", help="any table that train-classifier reads, or a text on each line"
+    )
+    kinds = ".csv, .tsv, .xlsx, .json, .jsonl or .parquet"
+    add("--out", required=True, metavar="FILE", help=f"a new {kinds} file")
+    _add_table(add)
+
     add = with_model("ask", "Answer a question about a paragraph.", "tasks.using:print_answer")
     add("context", metavar="PARAGRAPH")
     add("question", metavar="QUESTION")
@@ -247,6 +271,7 @@ def _for_models(command: Command) -> None:
         "perplexity", "Score a text through a sliding window.", "tasks.using:print_perplexity"
     )
     add("data", metavar="FILE", help="plain text")
+    add("--encoding", metavar="NAME", help=ENCODING_HELP)
     add("--window", type=_whole(2), metavar="N", help="in tokens (default: as in training)")
     add("--stride", type=_whole(1), metavar="N", help="between windows (default: half of one)")
     add("--max-tokens", type=_whole(2), metavar="N", help="read only the start of the text")

@@ -4,10 +4,10 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock
+from filelock import FileLock
 
 PathLike = str | os.PathLike[str]
 
@@ -38,11 +38,18 @@ def sample_path(name: str) -> Path:
     return bundled("data") / name
 
 
-def locked(folder: Path, timeout: float = -1) -> BaseFileLock:
+@contextmanager
+def locked(folder: Path, timeout: float = -1) -> Iterator[None]:
     """Keeps this machine's other processes from changing a folder. It ends if its process dies."""
     # Not in the folder itself, which may be on a drive that has no locks.
     name = hashlib.sha256(os.fsencode(f"{Path.home()}:{folder.resolve()}")).hexdigest()[:16]
-    return FileLock(Path(tempfile.gettempdir()) / f"hub-to-tpu-{name}.lock", timeout)
+    path = Path(tempfile.gettempdir()) / f"hub-to-tpu-{name}.lock"
+    with FileLock(path, timeout):
+        try:
+            yield
+        finally:  # while it is held: filelock tries again if it has locked a file that is gone
+            with suppress(OSError):  # Windows refuses, and there filelock removes it
+                path.unlink()
 
 
 @contextmanager

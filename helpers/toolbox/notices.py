@@ -3,6 +3,9 @@
 import shlex
 import sys
 from collections.abc import Callable, Sequence
+from typing import Any
+
+from tqdm import tqdm
 
 Report = Callable[[str], None]
 
@@ -17,6 +20,20 @@ def notice_of_sample(wanted: str, reason: str) -> None:
     rule = "=" * 78
     headline = f"THIS RUN USES A SMALL SAMPLE, NOT {wanted}. Its scores say little."
     notice(f"\n{rule}\n{headline}\n{reason}\n{rule}")
+
+
+def in_notebook() -> bool:
+    return "ipykernel" in sys.modules
+
+
+def waiting(items: Any, doing: str, **options: Any) -> Any:
+    """The items, under a progress bar that appears only if they take a while."""
+    options.setdefault("bar_format", "{desc} |{bar:20}| {percentage:.0f}% {elapsed}<{remaining}")
+    # A notebook shows standard error in red, like an error.
+    file, delay = (sys.stdout, 10) if in_notebook() else (sys.stderr, 2)
+    return tqdm(
+        items, doing, file=file, delay=delay, mininterval=1, leave=False, position=0, **options
+    )
 
 
 def first_few(items: Sequence[str], separator: str = ", ", limit: int = 10) -> str:

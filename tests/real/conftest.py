@@ -13,6 +13,9 @@ HUB_MODELS = (
     "google-bert/bert-base-uncased",
     "google/bert_uncased_L-2_H-128_A-2",
     "sentence-transformers/all-MiniLM-L6-v2",
+    "distilbert/distilbert-base-uncased",
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
 )
 
 

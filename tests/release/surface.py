@@ -57,7 +57,10 @@ def broken_command(old, new):
             faults.append(f"{name} is now required")
         if now["choices"] and not set(before["choices"] or [None]) <= set(now["choices"]):
             faults.append(f"{name} has fewer choices")
-        faults += [f"{name} has another {x}" for x in ("nargs", "default") if now[x] != before[x]]
+        # An option may come to take several values, unless it would swallow an argument after it.
+        is_wider = (before["nargs"], now["nargs"]) == (None, "+") and "argument 1" not in new
+        changed = [x for x in ("nargs", "default")[is_wider:] if now[x] != before[x]]
+        faults += [f"{name} has another {x}" for x in changed]
     return faults
 
 

@@ -28,7 +28,9 @@ def test_every_command_takes_the_flags_that_it_took():
     now = surface.describe_commands()
     assert [name for name in COMMANDS if name not in now] == []
     faults = {name: surface.broken_command(old, now[name]) for name, old in COMMANDS.items()}
-    assert {name: found for name, found in faults.items() if found} == {}
+    # The released default threw away a tokenizer that suited the text. test_starts.py has the rule.
+    corrected = {"train-lm": ["--start has another default"]}
+    assert {name: found for name, found in faults.items() if found} == corrected
 
 
 @pytest.mark.parametrize(
@@ -51,11 +53,13 @@ def test_a_broken_signature_would_be_noticed(new, faults):
 def test_a_broken_command_would_be_noticed():
     old = COMMANDS["convert"]
     new = old | {"--format": old["--format"] | {"choices": ["flax"], "default": "flax"}}
+    new["--max-shard-size"] = old["--max-shard-size"] | {"nargs": "+"}
     new["--to"] = new.pop("--from") | {"required": True}
     assert surface.broken_command(old, new) == [
         "--from is gone",
         "--format has fewer choices",
         "--format has another default",
+        "--max-shard-size has another nargs",
         "--to is now required",
     ]
 

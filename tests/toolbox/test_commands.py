@@ -73,7 +73,8 @@ def test_mistakes_get_one_message_before_training(tmp_path, monkeypatch, capsys,
     monkeypatch.setattr(training, "train", lambda *a, **k: pytest.fail("it began to train"))
     (tmp_path / "short.txt").write_text("One line.\nAnother.", "utf-8")
     (tmp_path / "letter.txt").write_text("a", "utf-8")
-    assert main(["train-lm", "--data", SAMPLE, "--out", "out", *options]) == 1
+    data = [] if "--data" in options else ["--data", SAMPLE]
+    assert main(["train-lm", *data, "--out", "out", *options]) == 1
     assert message in capsys.readouterr().err.splitlines()[-1]
     assert not (tmp_path / "out").exists()
 

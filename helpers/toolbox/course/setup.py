@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -82,3 +83,5 @@ def _keep_compiled_programs() -> None:
             if os.access(compiled_folder(), os.W_OK):
                 jax.config.update("jax_compilation_cache_dir", str(compiled_folder()))
                 jax.config.update("jax_compilation_cache_max_size", COMPILED_BYTES)
+                # On a full disk JAX warns of each program, though it only has to compile again.
+                warnings.filterwarnings("ignore", "Error .* persistent compilation cache entry")

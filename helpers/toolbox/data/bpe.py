@@ -1,16 +1,23 @@
 """Training a byte-level BPE tokenizer, and looking inside its tokens."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any
 
-from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import AddedToken, Encoding, Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 from helpers._errors import CourseError
+from helpers.toolbox.data.fields import checked_texts
 from helpers.toolbox.data.paragraphs import Paragraph
 from helpers.toolbox.data.rows import ANSWER, END, QUESTION
+from helpers.toolbox.notices import waiting
 
 MARKERS = [QUESTION, ANSWER]
 MIN_VOCAB_SIZE = 256 + 1 + len(MARKERS)  # every byte, the end token and the markers
+# GPT-2's way of cutting text into words always cuts here, so no token reaches across.
+SEAM = re.compile(r"(?<=[，。、；：！？])(?=[一-龥])|(?<=[,.;])(?= [A-Za-z])")
 
 # Byte-level tokens are stored with one visible letter for each byte. Printable bytes stand for
 # themselves, and the others take the letters from U+0100 on, in order.
@@ -41,7 +48,7 @@ def train_tokenizer(texts: Iterable[str], vocab_size: int) -> PreTrainedTokenize
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),  # or unseen bytes would vanish
         show_progress=False,
     )
-    bpe.train_from_iterator(texts, trainer)
+    bpe.train_from_iterator(checked_texts(texts), trainer)
     # One token each, but not "special", so that decoding never hides them.
     bpe.add_tokens([AddedToken(marker, normalized=False) for marker in MARKERS])
     return PreTrainedTokenizerFast(
@@ -56,11 +63,36 @@ def train_tokenizer(texts: Iterable[str], vocab_size: int) -> PreTrainedTokenize
 
 def encode(tokenizer: PreTrainedTokenizerFast, texts: Sequence[str]) -> list[list[int]]:
     """The ids of each text, with nothing added, padded or cut."""
-    ids: list[list[int]] = []
-    for start in range(0, len(texts), 1000):  # an encoding takes far more memory than its ids
-        some = list(texts[start : start + 1000])
-        ids += tokenizer(some, add_special_tokens=False, verbose=False)["input_ids"]
-    return ids
+    return [x.ids for x in encodings(tokenizer, checked_texts(texts), add_special_tokens=False)]
+
+
+def encodings(
+    tokenizer: PreTrainedTokenizerFast, texts: Sequence[Any], offsets: bool = False, **options: Any
+) -> Iterator[Encoding]:
+    """Of texts or pairs, a thousand at a time: an encoding takes far more memory than its ids."""
+    backend = tokenizer.backend_tokenizer
+    backend.no_padding()  # `transformers` leaves these as its last call had them
+    backend.no_truncation()
+    encode_batch = backend.encode_batch if offsets else backend.encode_batch_fast
+    starts = range(0, len(texts), 1000)
+    for start in waiting(starts, "Tokenizing") if len(starts) > 1 else starts:
+        yield from encode_batch(texts[start : start + 1000], **options)
+
+
+def remembering(tokenizer: PreTrainedTokenizerFast) -> Callable[[str], list[int]]:
+    """`encode` for one text. Where it can, it encodes each clause once, however often it comes."""
+    backend = tokenizer.backend_tokenizer
+    cutter, added = backend.pre_tokenizer, tokenizer.get_added_vocab()
+    is_gpt2s = isinstance(cutter, pre_tokenizers.ByteLevel) and not backend.normalizer
+    has_seams = is_gpt2s and cutter.use_regex and not cutter.add_prefix_space
+    split = SEAM.split if has_seams and not any(map(SEAM.search, added)) else lambda text: [text]
+    encode(tokenizer, [])  # which switches padding off
+
+    @lru_cache(maxsize=2**14)
+    def ids_of(clause: str) -> list[int]:
+        return backend.encode(clause, add_special_tokens=False).ids
+
+    return lambda text: [x for clause in split(text) for x in ids_of(clause)]
 
 
 def end_token(tokenizer: PreTrainedTokenizerFast) -> str:

@@ -8,12 +8,12 @@ from typing import Any
 from helpers._errors import CourseError
 from helpers.toolbox.data.fields import expect, field_of, missing, whole_characters
 from helpers.toolbox.data.files import read_records, read_text
+from helpers.toolbox.data.sources import Paths, data_files, within_limit
 from helpers.toolbox.data.tables.columns import name_key
 from helpers.toolbox.data.tables.delimited import delimited_table
 from helpers.toolbox.data.tables.header import named_rows
 from helpers.toolbox.data.tables.read import open_table
 from helpers.toolbox.data.tables.table import as_text
-from helpers.toolbox.folders import PathLike
 from helpers.toolbox.notices import first_few, notice
 
 Chat = list[dict[str, Any]]  # messages, each with a "role" and a "content"
@@ -27,16 +27,14 @@ REPLIES = "output reply response completion answer assistant 回覆 回复 回�
 SYSTEMS = "system systemprompt 系統 系统"
 
 
-def read_chats(
-    path: PathLike, *, encoding: str | None = None, split: str | None = None
-) -> list[Chat]:
+def read_chats(path: Paths, *, encoding: str | None = None, split: str | None = None) -> list[Chat]:
     """Conversations, each a list of {"role": ..., "content": ...}.
 
     The file has the layout of Alpaca, ShareGPT or OpenAI, or is a table of prompts and replies.
-    `split` chooses the sheet of a workbook.
+    `path` may also be a list of files, or a folder. `split` chooses the sheet of a workbook.
     """
-    path, chats, skipped = Path(path).expanduser(), [], []
-    for place, value in _entries(path, encoding, split):
+    files, chats, skipped = within_limit(data_files(path)), [], []
+    for place, value in (entry for file in files for entry in _entries(file, encoding, split)):
         chat = _conversation(value, place)
         if chat and chat[0]["role"] == "system" and not chat[0]["content"]:
             del chat[0]
@@ -48,7 +46,7 @@ def read_chats(
             chats.append(chat)
     reasons = first_few(skipped, "; ", 3)
     if not chats:
-        raise CourseError(f"{path} holds no whole conversation. {reasons}".strip())
+        raise CourseError(f"{files[0]} holds no whole conversation. {reasons}".strip())
     if skipped:
         notice(f"{len(skipped):,} conversation(s) are skipped: {reasons}.")
     return chats

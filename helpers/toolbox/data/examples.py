@@ -1,7 +1,7 @@
 """Labelled texts: holding some out, and their token ids in batches of about equal length."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,8 @@ from transformers import PreTrainedTokenizerFast
 from helpers._checks import check_count
 from helpers._errors import CourseError
 from helpers.loaders import EVERYTHING, Batch, Share
+from helpers.toolbox.data.bpe import encodings
+from helpers.toolbox.data.fields import checked_texts
 from helpers.toolbox.notices import notice
 
 if TYPE_CHECKING:
@@ -41,6 +43,10 @@ class Examples:
     def padded(self, length: int) -> int:
         return padded_length(length, self.max_length, self.pad_to)
 
+    def every(self, nth: int) -> "Examples":
+        names = "input_ids", "token_type_ids", "labels"
+        return replace(self, **{name: getattr(self, name)[::nth] for name in names})
+
     def __repr__(self) -> str:
         return f"{len(self):,} examples, {self.truncated:,} truncated to {self.max_length} tokens"
 
@@ -53,9 +59,10 @@ def encode_examples(
     Their batches will be padded to at least `pad_to` tokens. More means fewer shapes to compile.
     """
     columns = data if isinstance(data, dict) else data[:]
-    texts, pairs = columns["text"], columns.get("text_pair")
+    given = [columns[name] for name in ("text", "text_pair") if columns.get(name) is not None]
+    texts, *pairs = map(checked_texts, given)
     labels = np.array(columns.get("label", [0] * len(texts)))
-    if isinstance(texts, str) or len(labels) != len(texts) or len(pairs or texts) != len(texts):
+    if isinstance(given[0], str) or {len(labels), *map(len, pairs)} != {len(texts)}:
         raise CourseError("text, text_pair and label must be lists of the same length.")
     if len(texts) and labels.dtype.kind not in "iu":
         raise CourseError("label must hold class numbers, from 0. read_labelled gives those.")
@@ -63,15 +70,14 @@ def encode_examples(
         raise CourseError(f"A max_length of {max_length} leaves no room for text. Use 5 or more.")
 
     ids, types, truncated = [], [], 0
-    for start in range(0, len(texts), 1000):  # an encoding takes far more memory than its ids
-        some = [list(column[start : start + 1000]) for column in (texts, pairs) if column]
-        encoded = tokenizer(*some, verbose=False)
-        truncated += sum(len(row) > max_length for row in encoded["input_ids"])
-        has_types = "token_type_ids" in encoded  # if not, PyTorch's model would get zeros too
-        for encoding in encoded.encodings:
+    has_types = "token_type_ids" in tokenizer("a")  # if not, PyTorch's model would get zeros too
+    for encoding in encodings(tokenizer, list(zip(texts, *pairs, strict=True)) if pairs else texts):
+        ids.append(np.array(encoding.ids, np.int32))
+        kinds = encoding.type_ids if has_types else bytes(len(encoding))
+        types.append(np.frombuffer(bytearray(kinds), np.int8))
+        if len(encoding) > max_length:
             kept = _places_to_keep(encoding.sequence_ids, max_length)
-            ids.append(np.array(encoding.ids, np.int32)[kept])
-            types.append(np.array(encoding.type_ids, np.int8)[kept] * has_types)
+            ids[-1], types[-1], truncated = ids[-1][kept], types[-1][kept], truncated + 1
 
     examples = Examples(ids, types, labels.astype(np.int32), max_length, truncated, pad_to)
     if truncated:
@@ -81,8 +87,9 @@ def encode_examples(
 
 
 def mention_unknown_tokens(ids: Sequence[np.ndarray], tokenizer: PreTrainedTokenizerFast) -> None:
-    unknown = sum(np.count_nonzero(row == tokenizer.unk_token_id) for row in ids)
-    if unknown > 0.1 * (total := sum(map(len, ids))):
+    every = np.concatenate([*ids[:: 1 + len(ids) // 100_000], np.zeros(0, np.int32)])
+    unknown = np.count_nonzero(every == tokenizer.unk_token_id)
+    if unknown > 0.1 * (total := len(every)):
         notice(
             f"{unknown / total:.0%} of the tokens are unknown to this tokenizer. "
             "Choose a model for your language, such as google-bert/bert-base-chinese or "
@@ -148,12 +155,10 @@ def _places_to_keep(owners: Sequence[int | None], max_length: int) -> np.ndarray
 
     The tokenizer can do the same, but then builds every combination of the pieces that it cut off.
     """
-    keep = np.ones(len(owners), bool)
-    if len(owners) > max_length:
-        room = max_length - owners.count(None)
-        shorter, longer = sorted((np.flatnonzero(np.array(owners) == i) for i in (0, 1)), key=len)
-        share = min(len(shorter), room // 2)
-        keep[shorter[share:]] = keep[longer[room - share :]] = False
+    keep, room = np.ones(len(owners), bool), max_length - owners.count(None)
+    shorter, longer = sorted((np.flatnonzero(np.array(owners) == i) for i in (0, 1)), key=len)
+    share = min(len(shorter), room // 2)
+    keep[shorter[share:]] = keep[longer[room - share :]] = False
     return keep
 
 

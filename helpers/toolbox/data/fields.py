@@ -1,6 +1,7 @@
 """Taking values out of what a JSON file holds, with errors that say where it is wrong."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from helpers._errors import CourseError
@@ -31,6 +32,18 @@ def whole_characters(text: str, place: str) -> str:
     if half := re.search("[\ud800-\udfff]", text):
         raise CourseError(f"{place}: {half[0]!a} is half of a character. Remove or complete it.")
     return text
+
+
+def checked_texts(texts: Iterable[Any], what: str = "Text") -> list[str]:
+    """Texts from Python, where pandas gives NaN for an empty cell."""
+    texts = list(texts)
+    for number, text in enumerate(texts, 1):
+        if not isinstance(text, str):
+            raise CourseError(
+                f"{what} {number:,} of {len(texts):,} is {text!r:.50}, and not a text. If it comes "
+                "from an empty cell, drop that row or fill it in. pandas has dropna and fillna."
+            )
+    return texts
 
 
 def missing(wanted: str, value: dict[str, Any], place: str) -> CourseError:

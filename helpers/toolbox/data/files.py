@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,51 +16,78 @@ from helpers._errors import CourseError
 from helpers.toolbox.notices import notice
 
 MAX_FILE_BYTES = 500_000_000  # a file is read whole, and takes several times this in memory
+PIECE = 2**19  # of a larger file, which is read in pieces
 
+LOOKS_LIKE_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
+ENCODING_REMEDY = "Save it as UTF-8, or name its encoding with encoding= or --encoding."
 LEGACY_ENCODINGS = ["cp950", "gb18030", "cp1252"]  # as Windows saves in Taiwan, China and the West
 SUPERSETS = {"big5": "cp950", "gbk": "gb18030", "gb2312": "gb18030"}  # Python's big5 lacks 碁
 
 
-def check_file(path: Path) -> Path:
-    """Refuse what is not an ordinary file of a size that fits in memory."""
+def check_file(path: Path, limit: bool = True) -> Path:
+    """Refuse what is not an ordinary file; with `limit`, of a size that fits in memory."""
     if path.is_dir():
         raise CourseError(f"{path} is a folder. Give the path of one file in it.")
     if not path.is_file():
         raise CourseError(f"{path}: there is no such file. Check the path.")
     if not os.access(path, os.R_OK):
         raise CourseError(f"{path} is locked. Check that you may read it.")
-    check_size(path, path.stat().st_size)
+    if limit:
+        check_size(path, path.stat().st_size)
     return path
 
 
-def check_size(path: Path, size: int) -> None:
+def check_size(name: object, size: int) -> None:
     if size > MAX_FILE_BYTES:
         raise CourseError(
-            f"{path} holds {size / 1e6:,.0f} MB, and the limit is {MAX_FILE_BYTES / 1e6:,.0f} MB "
-            "because it is read into memory. Use a part of it."
+            f"{name} holds {size:,} bytes, and the limit is {MAX_FILE_BYTES:,} because it is read "
+            "into memory. Use a part of it. Only train-lm takes more: text, as .txt, .jsonl or "
+            ".parquet."
         )
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
     """A file's text, with no BOM and with \\n for line ends."""
     raw = check_file(path).read_bytes()
-    if raw.startswith((b"PK\x03\x04", b"\x1f\x8b")):
-        raise CourseError(f"{path} is compressed. Unpack it, or save it as plain text or JSON.")
-    # Files that were joined with `cat` have a BOM at the start of each part.
-    text = re.sub(r"(?m)^\ufeff+", "", re.sub(r"\r+\n|\r", "\n", _decode(raw, path, encoding)))
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise CourseError(f"{path}, line {line}: a zero byte, so not text. Save it as UTF-8.")
+    text = _cleaned(raw.decode(_encoding_of(raw, path, encoding)), path)
     if not text.strip():
         raise CourseError(f"{path} is empty. Give a file with some text in it.")
+    return text
+
+
+def text_pieces(path: Path, encoding: str | None) -> Iterator[tuple[int, str]]:
+    """As `read_text`, for a file of any size: some lines at a time, after the first's number."""
+    with path.open("rb") as raw:
+        name, line = _encoding_of(raw.read(PIECE), path, encoding, is_whole=not raw.peek(1)), 1
+    with path.open(encoding=name, newline="\n") as file:
+        try:
+            while text := file.read(PIECE):
+                # A row of JSON has to stay whole, and any other line may be cut.
+                text += file.readline(MAX_FILE_BYTES if "json" in path.suffix else PIECE)
+                yield line, (text := _cleaned(text, path, line))
+                line += text.count("\n")
+        except UnicodeDecodeError:
+            raise CourseError(
+                f"{path}, after line {line}: this is not {name.upper()}, as the start of the file "
+                f"is. It is damaged or cut off there. {ENCODING_REMEDY}"
+            ) from None
+
+
+def _cleaned(text: str, path: Path, first_line: int = 1) -> str:
+    text = re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text
+    # Files that were joined with `cat` have a BOM at the start of each part.
+    text = re.sub(r"(?m)^\ufeff+", "", text) if "\ufeff" in text else text
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + first_line
+        raise CourseError(f"{path}, line {line}: a zero byte, so not text. Save it as UTF-8.")
     if text.startswith("version https://git-lfs"):
         raise CourseError(f"{path} is only a Git LFS pointer. Fetch the file with `git lfs pull`.")
     return text
 
 
-def read_json(text: str, path: Path) -> list[tuple[int, Any]]:
+def read_json(text: str, path: Path, first_line: int = 1) -> list[tuple[int, Any]]:
     """The values in a JSON file (one) or a JSON Lines file (many), each after its line's number."""
-    values, decoder, line, previous, end = [], json.JSONDecoder(), 1, 0, 0
+    values, decoder, line, previous, end = [], json.JSONDecoder(), first_line, 0, 0
     while found := re.compile(r"\S").search(text, end):
         line, previous = line + text.count("\n", previous, found.start()), found.start()
         try:
@@ -69,7 +97,8 @@ def read_json(text: str, path: Path) -> list[tuple[int, Any]]:
                 r"[\]}]", text[error.pos :]
             )
             raise CourseError(
-                f"{path}, line {error.lineno}, column {error.colno}: broken JSON ({error.msg}). "
+                f"{path}, line {error.lineno + first_line - 1}, column {error.colno}: broken JSON "
+                f"({error.msg}). "
                 + ("The file may be cut off: get it again." if is_cut else "Correct it there.")
             ) from None
         except (RecursionError, ValueError) as error:  # too deep, or a number of 4,300 digits
@@ -87,14 +116,18 @@ def read_json_object(path: Path) -> dict[str, Any]:
 
 def read_parquet(path: Path, limit: bool = True) -> pyarrow.Table:
     """The `limit` on its size is for a table whose every cell will become a Python object."""
-    if limit:
-        check_file(path)
+    with reading_parquet(check_file(path) if limit else path) as file:
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        if limit:
+            check_size(path, sum(group.total_byte_size for group in groups))
+        return file.read()
+
+
+@contextmanager
+def reading_parquet(path: Path) -> Iterator[Any]:
     try:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            if limit:
-                check_size(path, sum(group.total_byte_size for group in groups))
-            return file.read()
+        with pyarrow.parquet.ParquetFile(path, buffer_size=PIECE, pre_buffer=False) as file:
+            yield file
     except (pyarrow.ArrowException, OSError):
         raise CourseError(f"{path} is not a whole Parquet file. Download it again.") from None
 
@@ -109,21 +142,26 @@ def read_records(path: Path, json_text: str | None) -> Iterator[tuple[str, Any]]
         yield f"{path}, {unit} {number}" if len(records) > 1 else str(path), value
 
 
-def _decode(raw: bytes, path: Path, given: str | None) -> str:
+def _encoding_of(raw: bytes, path: Path, given: str | None, is_whole: bool = True) -> str:
+    if raw.startswith((b"PK\x03\x04", b"\x1f\x8b")):
+        raise CourseError(f"{path} is compressed. Unpack it, or save it as plain text or JSON.")
     unicode = json.detect_encoding(raw)  # UTF-8, -16 or -32, by the BOM or by where zero bytes are
     try:
         name = codecs.lookup(given).name if given and unicode == "utf-8" else unicode
-        return raw.decode(SUPERSETS.get(name, name))
+        "".encode(name)  # which refuses a codec that is not for text, such as hex
+        codecs.getincrementaldecoder(SUPERSETS.get(name, name))().decode(raw, is_whole)
+        return SUPERSETS.get(name, name)
     except LookupError:
         raise CourseError(f"There is no encoding {given!r}. Try utf-8, cp950 or gbk.") from None
     except UnicodeDecodeError as error:
         line = raw[: error.start].decode(name, "replace").count("\n") + 1
         is_cut_off = error.end == len(error.object)
     # Only now a guess: left to choose, the library may take UTF-8 with one emoji for Chinese.
+    raw = raw if is_whole else raw[: raw.rfind(b"\n")]
     guesses = charset_normalizer.from_bytes(
         raw, chunk_size=8192, cp_isolation=LEGACY_ENCODINGS, preemptive_behaviour=False
     )
-    best, remedy = guesses.best(), "Save it as UTF-8, or for a table use encoding= or --encoding."
+    best, remedy = guesses.best(), ENCODING_REMEDY
     if given or is_cut_off or not best or not all(best < other for other in list(guesses)[1:]):
         raise CourseError(
             f"{path}, line {line}: this is not {name.upper()}. It is damaged or cut off there, or "
@@ -131,4 +169,4 @@ def _decode(raw: bytes, path: Path, given: str | None) -> str:
         )
     sample = re.findall("[^\0-\x7f].{0,16}", str(best))[0]
     notice(f"{path} was read as {best.encoding}. Does {sample!r} look wrong? {remedy}")
-    return str(best)
+    return best.encoding

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from helpers._errors import CourseError
+from helpers.toolbox.data.fields import checked_texts
 from helpers.toolbox.notices import notice
 
 
@@ -60,6 +61,12 @@ class Corpus:
 def check_paragraphs(paragraphs: Any) -> None:
     if not isinstance(paragraphs, Sequence) or not all(type(x) is Paragraph for x in paragraphs):
         raise CourseError(f"Give a list of paragraphs, as read_qa returns, not {paragraphs!r:.50}.")
+    check_paragraph_texts(paragraphs)
+
+
+def check_paragraph_texts(paragraphs: Sequence[Paragraph]) -> None:
+    checked_texts((p.context for p in paragraphs), "Paragraph")
+    checked_texts((q.text for p in paragraphs for q in p.questions), "Question")
 
 
 def overlap(text: str, question: str) -> int:
@@ -78,6 +85,7 @@ def split_by_article(
     """
     if not 0 < share < 1:
         raise CourseError(f"The share to hold out must be between 0 and 1, not {share}.")
+    check_paragraph_texts(paragraphs)
     keys = [p.title or p.context for p in paragraphs]
     if len(set(keys)) == 1:
         notice("The text is all one article, so a part of that article is held out for scoring.")

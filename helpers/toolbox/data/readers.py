@@ -8,29 +8,46 @@ from typing import Any
 
 from helpers._errors import CourseError
 from helpers.toolbox.data.fields import expect, field_of, missing, whole_characters
-from helpers.toolbox.data.files import read_records, read_text
+from helpers.toolbox.data.files import LOOKS_LIKE_JSON, read_records, read_text
 from helpers.toolbox.data.paragraphs import Answer, Paragraph, Question
+from helpers.toolbox.data.plain_text import split_text
+from helpers.toolbox.data.sources import (
+    DATA_SUFFIXES,
+    JSON_SUFFIXES,
+    TABLE_SUFFIXES,
+    Paths,
+    data_files,
+    within_limit,
+)
 from helpers.toolbox.data.tables.delimited import delimited_table
 from helpers.toolbox.data.tables.questions import question_records
 from helpers.toolbox.data.tables.read import open_table
 from helpers.toolbox.data.tables.table import as_text
-from helpers.toolbox.folders import PathLike
-from helpers.toolbox.notices import first_few, notice
+from helpers.toolbox.notices import first_few, notice, waiting
 
-LONG_PARAGRAPH = 2000  # characters
-TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".numbers")
+TEXT_SUFFIXES = (*DATA_SUFFIXES, ".md")
 OTHER_NAMES = {"context_text": "context", "query_text": "question", "query_id": "id"}  # CMRC's
 OTHER_NAMES |= {"answer": "answers"}
 
 
 def read_qa(
-    path: PathLike, *, encoding: str | None = None, split: str | None = None
+    path: Paths, *, encoding: str | None = None, split: str | None = None
 ) -> list[Paragraph]:
-    """The paragraphs of a SQuAD-shaped file or a table, with their questions.
+    """The paragraphs of SQuAD-shaped files or tables, with their questions.
 
-    `split` chooses the sheet of a workbook.
+    `path` is a file, a list of files or a folder. `split` chooses the sheet of a workbook.
     """
-    path = Path(path).expanduser()
+    files = waiting(within_limit(data_files(path)), "Reading")
+    return [paragraph for file in files for paragraph in _questions_in(file, encoding, split)]
+
+
+def read_paragraphs(path: Paths, *, encoding: str | None = None) -> list[Paragraph]:
+    """As `read_qa`, but also takes rows with a "text" field, and plain text."""
+    files = waiting(within_limit(data_files(path, TEXT_SUFFIXES)), "Reading")
+    return [paragraph for file in files for paragraph in _texts_in(file, encoding)]
+
+
+def _questions_in(path: Path, encoding: str | None, split: str | None) -> list[Paragraph]:
     suffix = path.suffix.lower()
     if suffix in TABLE_SUFFIXES:
         return _gather(path, question_records(open_table(path, encoding, None, split)), False)
@@ -42,42 +59,38 @@ def read_qa(
     return _gather(path, read_records(path, text), False)
 
 
-def read_paragraphs(path: PathLike) -> list[Paragraph]:
-    """As `read_qa`, but also takes rows with a "text" field, and plain text."""
-    path = Path(path).expanduser()
+def _texts_in(path: Path, encoding: str | None) -> list[Paragraph]:
     suffix = path.suffix.lower()
     if suffix == ".parquet":
         return _gather(path, read_records(path, None), text_rows=True)
     if suffix in TABLE_SUFFIXES:
-        return read_qa(path)
-    text = read_text(path)
-    if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text):
+        return _questions_in(path, encoding, None)
+    text = read_text(path, encoding)
+    if suffix in JSON_SUFFIXES or LOOKS_LIKE_JSON.match(text):
         return _gather(path, read_records(path, text), text_rows=True)
-    lines = "\n".join(line.rstrip() for line in text.strip().split("\n"))
-    parts = re.split(r"\n{2,}" if "\n\n" in lines else r"\n", lines)
-    return [Paragraph(piece.strip()) for part in parts for piece in _shorten(part)]
-
-
-def _shorten(text: str) -> Iterator[str]:
-    """Cut a long run of lines, or one stray blank line could have half of a file held out."""
-    start = 0
-    while (end := text.find("\n", start + LONG_PARAGRAPH)) >= 0:
-        yield text[start:end]
-        start = end + 1
-    yield text[start:]
+    return list(map(Paragraph, split_text(text)))
 
 
 def _gather(path: Path, records: Iterable[tuple[str, Any]], text_rows: bool) -> list[Paragraph]:
     """Flat rows repeat a paragraph for each question. Give each paragraph once, in order."""
     found: dict[tuple[str, str], list[Question]] = {}
-    blank: list[str] = []
+    blank, empty, repeated = list[str](), list[str](), list[str]()
     for place, value in records:
-        for paragraph in _walk(value, place, text_rows):
+        for paragraph in paragraphs_in(value, place, text_rows):
             key = paragraph.title, paragraph.context
+            if not paragraph.context or (key in found and not paragraph.questions):
+                (repeated if paragraph.context else empty).append(place)
+                continue
             found.setdefault(key, []).extend(q for q in paragraph.questions if q.text)
             blank += [q.id for q in paragraph.questions if not q.text]
-    if blank:
-        notice(f"{len(blank):,} blank question(s) are skipped: {first_few(blank, '; ', 3)}.")
+    for some, what in (
+        (blank, "blank question(s)"),
+        (empty, "row(s) with an empty text"),
+        (repeated, "repeat(s) of an earlier text"),
+    ):
+        if some:
+            places = first_few(list(dict.fromkeys(some)), "; ", 3)
+            notice(f"{len(some):,} {what} are skipped: {places}.")
     if not found:
         raise CourseError(f"{path} holds no paragraphs. Give a file with some text in it.")
     adrift = [q for qs in found.values() for q in qs if q.answers and q.answers[0].start is None]
@@ -89,31 +102,42 @@ def _gather(path: Path, records: Iterable[tuple[str, Any]], text_rows: bool) -> 
     return [Paragraph(context, tuple(qs), title) for (title, context), qs in found.items()]
 
 
-def _walk(value: Any, place: str, text_rows: bool) -> Iterator[Paragraph]:
+def paragraphs_in(value: Any, place: str, text_rows: bool) -> Iterator[Paragraph]:
     """Go down through the file, its articles and their paragraphs, whichever are there."""
     if isinstance(value, list) and place.count("[") < 100:  # or Python's stack could run out
         for index, item in enumerate(value):
-            yield from _walk(item, f"{place}[{index}]", text_rows)
+            yield from paragraphs_in(item, f"{place}[{index}]", text_rows)
         return
-    if text_rows and isinstance(value, str):
+    if text_rows and isinstance(value, str | None):
         value = {"text": value}
     value = _fields(value, place)
     title = whole_characters(str(value.get("title") or ""), place).strip()
     if "context" in value or "qas" in value or "question" in value:
         yield _paragraph(value, place, title)
-    elif text_rows and "text" in value:
-        if (text := field_of(value, "text", str, place)).strip():
-            yield Paragraph(text, (), title)
+    elif text_rows and (lines := _lines_in(value)) is not None:
+        text = "\n".join(field_of({"text": line}, "text", str, place) for line in lines)
+        yield Paragraph(text if text.strip() else "", (), title)  # an empty one is for the count
     elif "paragraphs" in value:
         inside, untitled = field_of(value, "paragraphs", list, place), ""
-        for paragraph in _walk(inside, f"{place}, paragraphs", text_rows):
+        for paragraph in paragraphs_in(inside, f"{place}, paragraphs", text_rows):
             untitled = untitled or paragraph.context[:40]  # such an article still stays together
             yield replace(paragraph, title=title or paragraph.title or untitled)
     elif "data" in value:
-        yield from _walk(field_of(value, "data", list, place), f"{place}, data", text_rows)
+        yield from paragraphs_in(field_of(value, "data", list, place), f"{place}, data", text_rows)
     else:
         wanted = '"data", "paragraphs"' + (', "text"' if text_rows else "") + ' or "context"'
         raise missing(wanted, value, place)
+
+
+def _lines_in(row: dict[str, Any]) -> list[Any] | None:
+    """A row's text, or a poem's lines. SQuAD's "paragraphs" hold objects, and are neither."""
+    for name in ("text", "paragraphs", "content"):
+        lines = row.get(name)
+        if isinstance(lines, list) and all(isinstance(line, str) for line in lines):
+            return lines
+        if name in row and name != "paragraphs":
+            return [lines] if as_text(lines) else []  # pandas writes null or NaN for empty
+    return None
 
 
 def _paragraph(value: dict[str, Any], place: str, title: str) -> Paragraph:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from helpers._errors import CourseError
 from helpers.toolbox.data.paragraphs import Paragraph, Question
-from helpers.toolbox.notices import notice
+from helpers.toolbox.notices import notice, waiting
 
 QUESTION, ANSWER, END = "[問題]", "[答案]", "<|endoftext|>"
 
@@ -59,7 +59,8 @@ def window_rows(
     No row has a `length` over `limit`. A question that cannot fit beside its own answer is
     left out, with a notice.
     """
-    rows = [row for p in paragraphs for row in _Windows(p, limit, length).rows()]
+    every = waiting(paragraphs, "Cutting paragraphs into windows")
+    rows = [row for p in every for row in _Windows(p, limit, length).rows()]
     lost = sum(len(p.questions) for p in paragraphs) - sum(len(row.questions) for row in rows)
     if lost:
         notice(f"{lost} question(s) left out: too long, with the answer, for a row of {limit}.")

@@ -9,7 +9,7 @@ from helpers._checks import check_count
 from helpers._errors import CourseError
 from helpers.blocks import Blocks, Tokens, pack
 from helpers.toolbox.data.chats import Chat, checked_messages, reply_places
-from helpers.toolbox.notices import Report, first_few, notice
+from helpers.toolbox.notices import Report, first_few, notice, waiting
 
 
 class Passage(NamedTuple):
@@ -100,7 +100,7 @@ def chat_sequences(
     check_count("The block size", limit)
     template, sequences = Template(tokenizer), []
     cut, left_out, marked = list[int](), list[int](), list[int]()
-    for number, given in enumerate(chats, 1):
+    for number, given in enumerate(waiting(chats, "Tokenizing"), 1):
         chat = checked_messages(given, place := f"Conversation {number}")
         if not reply_places(chat):
             raise CourseError(f"{place} has no reply to learn from. Add one, or leave it out.")

@@ -8,8 +8,8 @@ from transformers import PreTrainedTokenizerFast
 from helpers._errors import CourseError
 from helpers.blocks import Blocks, Tokens, cut, pack
 from helpers.toolbox.choices import ARRANGEMENTS
-from helpers.toolbox.data.bpe import encode, end_id, end_token
-from helpers.toolbox.data.paragraphs import Paragraph
+from helpers.toolbox.data.bpe import encode, end_id, end_token, remembering
+from helpers.toolbox.data.paragraphs import Paragraph, check_paragraph_texts
 from helpers.toolbox.data.rows import Row, question_rows, window_rows
 
 
@@ -29,13 +29,14 @@ def training_blocks(
     """
     if layout not in ARRANGEMENTS:
         raise CourseError(f"There is no layout {layout!r}. Choose {' or '.join(ARRANGEMENTS)}.")
+    check_paragraph_texts(paragraphs)
     has_questions = any(p.questions for p in paragraphs)
     if answers_only and not has_questions:
         raise CourseError("The loss is to count only answers, but this text has no questions.")
     if layout == "windows" and has_questions:
-        end = end_token(tokenizer)
+        end, ids_of = end_token(tokenizer), remembering(tokenizer)
         rows = window_rows(
-            paragraphs, block_size, lambda row: sum(map(len, encode(tokenizer, row.parts(end))))
+            paragraphs, block_size, lambda row: sum(len(ids_of(x)) for x in row.parts(end))
         )
         runs = encode_rows(rows, tokenizer, answers_only)
     else:

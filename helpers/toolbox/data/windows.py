@@ -1,9 +1,11 @@
 """Questions for a model that points: tokens with their offsets, cut into windows or crops."""
 
 import re
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from transformers import PreTrainedTokenizerFast
@@ -11,9 +13,10 @@ from transformers import PreTrainedTokenizerFast
 from helpers._errors import CourseError
 from helpers.loaders import Batch
 from helpers.spans import window_starts
+from helpers.toolbox.data.bpe import encodings
 from helpers.toolbox.data.examples import mention_unknown_tokens
 from helpers.toolbox.data.paragraphs import Paragraph, Question, check_paragraphs, overlap
-from helpers.toolbox.notices import Report, notice
+from helpers.toolbox.notices import Report, notice, waiting
 
 SHORTEST_WINDOW = 16
 INSIDE_A_WORD = re.compile("[0-9A-Za-z]{2}")
@@ -47,23 +50,26 @@ def encode_questions(
     check_paragraphs(paragraphs)
     if length < SHORTEST_WINDOW:
         raise CourseError(f"{length} tokens leave no room for text. Use {SHORTEST_WINDOW} or more.")
-    found, shortened = [], 0
-    for paragraph in (p for p in paragraphs if p.questions):
-        texts = [question.text for question in paragraph.questions]
-        encoded = tokenizer(texts, [paragraph.context] * len(texts), verbose=False)
-        for question, encoding in zip(paragraph.questions, encoded.encodings, strict=True):
-            ids, owners = np.array(encoding.ids, np.int32), np.array(encoding.sequence_ids)
-            asking, inside = np.flatnonzero(owners == 0), np.flatnonzero(owners == 1)
-            first, stop = (inside[0], inside[-1] + 1) if len(inside) else (len(ids), len(ids))
-            # English asks at the start of a question and Chinese at its end, so the middle goes.
-            middle = asking[length // 4 : len(asking) - length // 4]
-            middle = middle if len(ids) > length and len(asking) > length // 2 else middle[:0]
-            shortened += bool(len(middle))
-            before, after = np.delete(ids[:first], middle), ids[stop:]
-            offsets = np.array(encoding.offsets[first:stop], np.int32).reshape(-1, 2)
-            kind = encoding.type_ids[-1] * ("token_type_ids" in encoded)
-            parts = before, ids[first:stop], after, offsets, kind, length - len(before) - len(after)
-            found.append(Asked(question, paragraph.context, *parts))
+    paragraphs, found, shortened = [p for p in paragraphs if p.questions], [], 0
+    # A paragraph is encoded once. Beside each question, one letter holds its place.
+    contexts = encodings(tokenizer, [p.context for p in paragraphs], True, add_special_tokens=False)
+    frames = encodings(tokenizer, [(q.text, "a") for p in paragraphs for q in p.questions])
+    has_types = "token_type_ids" in tokenizer("a")
+    for paragraph, context in zip(paragraphs, contexts, strict=True):
+        ids = np.array(context.ids, np.int32)
+        offsets = np.fromiter(chain.from_iterable(context.offsets), np.int32).reshape(-1, 2)
+        for question, frame in zip(paragraph.questions, frames, strict=False):
+            around, owners = np.array(frame.ids, np.int32), frame.sequence_ids
+            asking = [at for at, owner in enumerate(owners) if owner == 0]
+            before, after = around[: owners.index(1)], around[owners.index(1) + owners.count(1) :]
+            if len(before) + len(ids) + len(after) > length and len(asking) > length // 2:
+                # English asks at the start of a question and Chinese at its end: the middle goes.
+                before = np.delete(before, asking[length // 4 : len(asking) - length // 4])
+                shortened += 1
+            kind, room = frame.type_ids[-1] * has_types, length - len(before) - len(after)
+            found.append(
+                Asked(question, paragraph.context, before, ids, after, offsets, kind, room)
+            )
     if shortened:
         report(f"{shortened:,} long question(s) lost their middle, to fit in {length} tokens.")
     mention_unknown_tokens([asked.ids for asked in found], tokenizer)
@@ -97,10 +103,11 @@ def training_windows(
     """
     random, skipped = np.random.default_rng(seed), Counter[str]()
     windows, targets = [], []
-    for asked in encode_questions(paragraphs, tokenizer, length, report):
+    for asked in waiting(encode_questions(paragraphs, tokenizer, length, report), "Cutting"):
         span, P, room = answer_tokens(asked), len(asked.ids), asked.room
         starts: Sequence[int] = range(max(P - room, 0) + 1) if crop else window_starts(P, room)
-        holding = [at for at in starts if span and at <= span[0] and span[1] < at + room]
+        first, last = span or (-1, -1)
+        holding = starts[bisect_right(starts, last - room) : bisect_right(starts, first)]
         if asked.question.answers and not holding:
             why = f"no window of {length} tokens holds all of it" if span else "it is not there"
             skipped[why] += 1
@@ -143,13 +150,14 @@ def _answer_characters(asked: Asked) -> Iterator[tuple[int, int]]:
             places = [(answer.start, answer.start + len(answer.text))]
             if answer.was_searched_for:
                 places += [x.span() for x in re.finditer(re.escape(answer.text), asked.context)]
-            yield max(places, key=likelihood)
+            yield max(places, key=likelihood) if places[1:] else places[0]
 
 
 def _draw_crop(asked: Asked, starts: Sequence[int], random: np.random.Generator) -> int:
     """One of those that share most tokens with the question, so that it holds the evidence too."""
-    is_shared = np.isin(asked.ids, asked.before)
+    is_shared = (asked.ids[:, None] == asked.before).any(axis=1)
     so_far = np.concatenate([[0], np.cumsum(is_shared)])
     places = np.array(starts)
     shared = so_far[np.minimum(places + asked.room, len(asked.ids))] - so_far[places]
-    return int(random.choice(places[shared >= np.median(shared)]))
+    best = places[shared >= np.sort(shared)[len(shared) // 2]]  # from the median up
+    return int(best[random.integers(len(best))])

@@ -6,11 +6,12 @@ from flax import nnx
 
 from helpers._errors import CourseError
 from helpers.toolbox.hub.bert_record import BERT_RECORD
+from helpers.toolbox.hub.bert_relatives import BERT_RELATIVES
 from helpers.toolbox.hub.gpt2_record import GPT2_RECORD
 from helpers.toolbox.hub.llama_record import LLAMA_RECORDS
 from helpers.toolbox.hub.record import Architecture, Head
 
-ARCHITECTURES = [GPT2_RECORD, BERT_RECORD, *LLAMA_RECORDS]
+ARCHITECTURES = [GPT2_RECORD, BERT_RECORD, *BERT_RELATIVES, *LLAMA_RECORDS]
 # Any model's parameter is cut by this table, unless its own architecture has an entry for it.
 PARTITIONS = {path: cut for record in ARCHITECTURES for path, cut in record.partitions.items()}
 

@@ -1,9 +1,13 @@
 """BERT's record, with the names that its layers have on the Hub."""
 
+from typing import Any
+
 from jax.sharding import PartitionSpec as P
 from transformers import BertConfig
 
-from helpers.bert import Bert, BertAnswerer, BertClassifier, check_bert_options
+from helpers._checks import check_bert_options
+from helpers.bert import Bert, BertAnswerer, BertClassifier
+from helpers.layers import ACTIVATIONS
 from helpers.toolbox.hub.record import CLASSIFIES, POINTS, Architecture, Head, Names
 
 OUTSIDE_LAYERS = {
@@ -25,10 +29,10 @@ IN_A_LAYER = {
 }
 
 
-def _layer_name(path: tuple[str, ...]) -> str:
+def layer_name(path: tuple[str, ...], stack: str = "encoder", inside: Any = IN_A_LAYER) -> str:
     """("layers", "0", "widen") is stored as encoder.layer.0.intermediate.dense."""
-    if path[0] == "layers" and path[2] in IN_A_LAYER:
-        return f"encoder.layer.{path[1]}.{IN_A_LAYER[path[2]]}"
+    if path[0] == "layers" and path[2] in inside:
+        return f"{stack}.layer.{path[1]}.{inside[path[2]]}"
     return ".".join([OUTSIDE_LAYERS.get(path[0], path[0]), *path[1:]])
 
 
@@ -55,7 +59,7 @@ BERT_RECORD = Architecture(
         ),
     },
     names=Names(
-        layer_name=_layer_name,
+        layer_name=layer_name,
         prefix="bert.",
         body=("embeddings.", "encoder.", "pooler."),
         tied={
@@ -71,10 +75,11 @@ BERT_RECORD = Architecture(
         **{f"{x}.bias": P("model") for x in ("query", "key", "value", "widen")},
         **{f"{x}.kernel": P("model", "data") for x in ("blend", "narrow")},
     },
-    check_options=check_bert_options,
+    check_options=lambda config: check_bert_options(config, ACTIVATIONS),
     measure=lambda bert: {
         "num_hidden_layers": len(bert.layers),
         "vocab_size": bert.tokens.embedding.shape[0],
     },
+    marks=("hidden_size", "intermediate_size", "type_vocab_size"),
     example="google-bert/bert-base-cased",
 )

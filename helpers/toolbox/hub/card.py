@@ -3,11 +3,19 @@
 import html
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import yaml
+from huggingface_hub import metadata_load
+
+from helpers._errors import CourseError
+from helpers.toolbox.folders import PathLike
+from helpers.toolbox.hub.find import find_folder, short_name
 from helpers.toolbox.hub.record import CLASSIFIES, POINTS, WRITES_TEXT, Head
 from helpers.toolbox.notices import first_few, notice
+from helpers.toolbox.runs.processes import is_first
 
 CARD_FILES = ["README.md", "MODEL_CARD.md"]
 SIGNATURE = (
@@ -15,8 +23,7 @@ SIGNATURE = (
 )
 
 CARD = """---
-{metadata}tags:
-- jax
+{metadata}
 ---
 {signature}
 
@@ -57,7 +64,12 @@ helpers.load_weights(module, "path/to/this/folder")  # a module like the one tha
 
 
 def write_card(
-    folder: Path, model: Any, head: Head | None, facts: Mapping[str, object], can_chat: bool
+    folder: Path,
+    model: Any,
+    head: Head | None,
+    facts: Mapping[str, object],
+    metadata: Mapping[str, Any],
+    can_chat: bool,
 ) -> None:
     """`head` is None for a model that only its own class can load."""
     title = f"Weights of a {type(model).__name__}"
@@ -65,8 +77,10 @@ def write_card(
     if task == CLASSIFIES:
         facts = {"Labels": first_few(model.labels, limit=30), **facts}
     uses = {"": OWN_CLASS, POINTS: POINTING} | ({WRITES_TEXT: CHATTING} if can_chat else {})
+    header = {"library_name": "transformers", "pipeline_tag": task} if task else {}
+    header |= {name: x for name, x in {"tags": ["jax"], **metadata}.items() if x is not None}
     text = CARD.format(
-        metadata=f"library_name: transformers\npipeline_tag: {task}\n" if task else "",
+        metadata=yaml.safe_dump(header, sort_keys=False, allow_unicode=True).strip(),
         signature=SIGNATURE,
         title=title,
         caution=caution,
@@ -74,6 +88,31 @@ def write_card(
         use=uses.get(task, PIPELINE.format(task)),
     )
     (folder / "README.md").write_text(text, "utf-8")
+
+
+def inherited_metadata(base: PathLike) -> dict[str, Any]:
+    """What a tuned model's card owes to the model that it started from: its name and licence."""
+    theirs: dict[str, Any] = {}
+    with suppress(
+        CourseError, OSError, ValueError, yaml.YAMLError
+    ):  # it has no card that can be read
+        folder = find_folder(base, ["README.md"])
+        theirs = metadata_load(folder / [*our_cards_in(folder), "README.md"][0]) or {}
+    if "license" not in theirs and is_first():
+        notice(f"{short_name(base)} states no licence, so the new model's card will have none.")
+    # The Hub refuses a folder's name here. So a folder passes on the name of its own base.
+    name = theirs.get("base_model") if Path(base).expanduser().is_dir() else str(base)
+    return {"base_model": name} | {x: theirs[x] for x in theirs if str(x).startswith("license")}
+
+
+def score_metadata(
+    task: str, source: str, split: str, scores: Mapping[str, float]
+) -> dict[str, Any]:
+    """In the layout from which the Hub shows a model's results."""
+    metrics = [{"type": name, "value": round(float(x), 4)} for name, x in scores.items()]
+    data = {"type": "own-data", "name": source, "split": split}
+    result = {"task": {"type": task}, "dataset": data, "metrics": metrics}
+    return {"model-index": [{"name": f"{task} model", "results": [result]}]}
 
 
 def our_cards_in(folder: Path) -> list[str]:

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import transformers
 
-from helpers._checks import FIXED_OPTIONS
+from helpers._checks import BERT_ONLY, FIXED_OPTIONS
 from helpers._errors import CourseError
-from helpers.bert import BERT_ONLY
 from helpers.toolbox.data.files import read_json_object
 from helpers.toolbox.folders import PathLike
 from helpers.toolbox.hub.architectures import architecture_named, outline_of
 from helpers.toolbox.hub.card import our_cards_in, place_card
+from helpers.toolbox.hub.config_file import borrows_bert_tokenizer, stored_options
 from helpers.toolbox.hub.filling import by_standard_name, check_sizes, check_tensors
-from helpers.toolbox.hub.find import SETTINGS_FILES, TOKENIZER_FILES, find_folder
+from helpers.toolbox.hub.find import CONFIG_FILES, SETTINGS_FILES, TOKENIZER_FILES, find_folder
 from helpers.toolbox.hub.formats.header import Header
 from helpers.toolbox.hub.reading import Weights, formats_in, open_weights
 from helpers.toolbox.hub.record import Architecture, Head
@@ -42,7 +42,7 @@ def convert(
     `source_format` chooses the weights to read, if `source` has several formats.
     """
     shard_bytes, folder = check_request(format, max_shard_size), check_destination(folder)
-    origin = find_folder(source, [*SETTINGS_FILES, *TOKENIZER_FILES, "README.md"])
+    origin = find_folder(source, [*CONFIG_FILES, *SETTINGS_FILES, *TOKENIZER_FILES, "README.md"])
     in_place = folder.exists() and folder.samefile(origin)
     if in_place and not source_format and len(formats_in(folder)) > 1:
         raise CourseError(
@@ -50,8 +50,9 @@ def convert(
             "one would be left. Choose it with --from or source_format=, or use another folder."
         )
     weights = open_weights(source, notice, source_format)
-    has_config = (origin / "config.json").exists()
-    options = read_json_object(origin / "config.json") if has_config else {}
+    options = stored_options(origin)
+    if options and borrows_bert_tokenizer(origin):
+        options["tokenizer_class"] = "BertTokenizer"
     names = _names_to_write(weights, options, origin, format)  # the name in `weights`: the new one
     headers = {new: weights.tensors[old].header for old, new in names.items()}
 
@@ -66,15 +67,15 @@ def convert(
         write_weights(headers, fetch, draft, format, shard_bytes)
         for name in copied:
             shutil.copyfile(origin / name, draft / name)
-        if has_config:
-            _correct_dtype(draft / "config.json", options, headers, format)
+        if options:
+            _correct_config(draft / "config.json", options, headers, format)
         if not in_place and (origin / "README.md").exists():
             place_card(Path(shutil.copyfile(origin / "README.md", draft / "README.md")), folder)
         mention_old_tokenizer(draft, folder)
     return folder
 
 
-def _correct_dtype(
+def _correct_config(
     path: Path, options: dict[str, Any], headers: dict[str, Header], format: str
 ) -> None:
     """`transformers` 5 rounds the weights to the config's dtype, so that has to be the files'."""
@@ -82,7 +83,7 @@ def _correct_dtype(
     floats = {name for name in dtypes if "float" in name}
     dtype = floats.pop() if len(floats) == 1 else "float32"
     wrong = {key: dtype for key in ("dtype", "torch_dtype") if options.get(key, dtype) != dtype}
-    if wrong:
+    if not path.exists() or read_json_object(path) != options | wrong:
         path.write_text(json.dumps(options | wrong, indent=2) + "\n", "utf-8")
 
 

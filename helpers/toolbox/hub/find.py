@@ -15,7 +15,9 @@ from helpers.toolbox.data.downloads import server_trouble, status_of
 from helpers.toolbox.folders import PathLike, data_folder
 from helpers.toolbox.hub.formats import ENTRY_FILES
 from helpers.toolbox.hub.replacing import recover
+from helpers.toolbox.notices import in_notebook
 
+CONFIG_FILES = ["config.json", "bert_config.json"]  # the second is Google's name for it
 SETTINGS_FILES = ["config.json", "generation_config.json"]
 VOCABULARY_FILES = ["tokenizer.json", "vocab.json", "vocab.txt"]
 TOKENIZER_FILES = [
@@ -35,7 +37,7 @@ class _Progress(tqdm):
     def __init__(self, *args: Any, **options: Any) -> None:
         options.pop("name", None)
         options.update(leave=False, position=0)  # stacked bars would print cursor movements
-        if "ipykernel" in sys.modules:
+        if in_notebook():
             options["file"] = sys.stdout  # a notebook shows stderr in red, like an error
         super().__init__(*args, **options)
 

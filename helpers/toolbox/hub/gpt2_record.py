@@ -39,5 +39,6 @@ GPT2_RECORD = Architecture(
     token_tables=("wte", "lm_head"),
     check_options=check_gpt2_options,
     measure=lambda gpt2: {"n_layer": len(gpt2.h), "vocab_size": gpt2.wte.embedding.shape[0]},
+    marks=("n_embd", "n_layer", "n_head"),
     example="distilbert/distilgpt2",
 )

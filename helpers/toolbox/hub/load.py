@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from flax import nnx
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from transformers import AutoTokenizer, BertTokenizer, PreTrainedTokenizerFast
 
-from helpers._checks import FIXED_OPTIONS, check_dtype
+from helpers._checks import BERT_ONLY, FIXED_OPTIONS, check_dtype
 from helpers._errors import CourseError
-from helpers.bert import BERT_ONLY
 from helpers.config import FrozenConfig
 from helpers.layers import Model
 from helpers.mesh import Layout
@@ -21,9 +20,11 @@ from helpers.toolbox.hub.architectures import (
     architecture_of,
     outline_of,
 )
+from helpers.toolbox.hub.config_file import borrows_bert_tokenizer, config_path, stored_options
 from helpers.toolbox.hub.filling import check_sizes, fill
 from helpers.toolbox.hub.find import (
     ADAPTER_CONFIG,
+    CONFIG_FILES,
     SETTINGS_FILES,
     TOKENIZER_FILES,
     VOCABULARY_FILES,
@@ -37,20 +38,21 @@ from helpers.toolbox.runs.devices import Devices
 from helpers.toolbox.runs.strategies import mesh_layout
 
 MAX_LABELS = 100_000
+OTHER_HEADS = "Classification", "QuestionAnswering", "MultipleChoice"  # as their classes' names end
 # `transformers` reads some options that its config classes do not list, and so does `find_answers`.
 UNLISTED_OPTIONS = {*FIXED_OPTIONS, *BERT_ONLY, "may_abstain", "max_answer_tokens"}
 
 
 def load_config(name_or_folder: PathLike, task: str | None = None, **changes: Any) -> Any:
     """The config, with `changes` such as `n_layer=2`. Its architecture has a head for `task`."""
-    path = find_folder(name_or_folder, [*SETTINGS_FILES, ADAPTER_CONFIG]) / "config.json"
-    if not path.exists():
-        _refuse_adapter(path.parent)
+    folder = find_folder(name_or_folder, [*CONFIG_FILES, *SETTINGS_FILES, ADAPTER_CONFIG])
+    if not (path := config_path(folder)):
+        _refuse_adapter(folder)
         raise CourseError(
             f"{name_or_folder} has no config.json, so load_model cannot tell what it holds. If it "
             "is a module that you built or changed, build one like it and use load_weights."
         )
-    options = read_json_object(path)
+    options = stored_options(folder)
     suitable = [x for x in ARCHITECTURES if task is None or x.head_for(task)]
     if (architecture := architecture_named(options.get("model_type"))) not in suitable:
         choices = (f"{x.config_class.model_type!r}, such as {x.example}" for x in suitable)
@@ -114,6 +116,9 @@ def load_model(
     if task and (labels is not None or head.task != task):
         head = architecture.head_for(task) or head
         new.append(head.layer)
+    saved_as = (config.architectures or [""])[0]
+    if saved_as.endswith(OTHER_HEADS) and architecture.heads.get(saved_as) != head:
+        report(f"{name_or_folder} is a {saved_as}. That head is dropped, and the body is kept.")
     model = outline_of(head, config)
     layout, dtype = _layout(model, strategy, devices), check_dtype(param_dtype)
     fill(model, weights, str(name_or_folder), report, new, seed, layout, dtype)
@@ -132,7 +137,7 @@ def load_weights(
 
 def load_tokenizer(name_or_folder: PathLike) -> PreTrainedTokenizerFast:
     """The tokenizer of a model on the Hub or in a folder. It pads and cuts only when asked."""
-    folder = find_folder(name_or_folder, ["config.json", *TOKENIZER_FILES])
+    folder = find_folder(name_or_folder, [*CONFIG_FILES, *TOKENIZER_FILES])
     if not any((folder / file).exists() for file in VOCABULARY_FILES):
         _refuse_adapter(folder)
         # `transformers` would make an empty tokenizer, which encodes everything to [].
@@ -140,9 +145,10 @@ def load_tokenizer(name_or_folder: PathLike) -> PreTrainedTokenizerFast:
             f"{name_or_folder} has no tokenizer ({' or '.join(VOCABULARY_FILES)}). "
             "Save the model's tokenizer into it."
         )
+    kind: Any = BertTokenizer if borrows_bert_tokenizer(folder) else AutoTokenizer
     try:
         with utf8_path(folder) as spelled:
-            tokenizer: Any = AutoTokenizer.from_pretrained(spelled, trust_remote_code=False)
+            tokenizer = kind.from_pretrained(spelled, trust_remote_code=False)
         tokenizer.backend_tokenizer.no_padding()
         tokenizer.backend_tokenizer.no_truncation()
     except Exception as error:  # `tokenizers` raises plain Exceptions

@@ -18,6 +18,7 @@ class Head(NamedTuple):
     caution: str = ""
     layer: str = ""  # the linear layer that it adds to the body, if any
     needs: tuple[str, ...] = ()  # those of the body's optional layers that it uses
+    renamed: Mapping[str, str] = {}  # how its tensors' names begin here, and how in files
 
 
 class Names(NamedTuple):
@@ -50,6 +51,7 @@ class Architecture(NamedTuple):
     token_tables: tuple[str, ...] = ()  # the embeddings that have a row for each token
     check_options: Callable[[Any], None] = lambda config: None
     measure: Callable[[Any], dict[str, Any]] = lambda body: {}  # the sizes that it now has
+    marks: tuple[str, ...] = ()  # the options that give away a config with no model_type
     example: str = "one of your own"  # a model to suggest
 
     @property

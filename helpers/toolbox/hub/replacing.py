@@ -25,6 +25,10 @@ from helpers.toolbox.hub.formats import ENTRY_FILES, WEIGHT_FILES
 WORK = ".saving"
 
 
+class WriteError(CourseError):
+    problem = ""  # without the remedy, for a caller that knows a better one
+
+
 @contextmanager
 def replacing(folder: Path, outdated: Iterable[str] = ()) -> Iterator[Path]:
     """Gives an empty folder, whose files then replace `folder`'s weights and `outdated` files."""
@@ -58,11 +62,11 @@ def recover(folder: Path) -> None:
                 ) from None
 
 
-def cannot_write(folder: Path, error: OSError) -> CourseError:
-    return CourseError(
-        f"Cannot write to {folder}: {error.strerror or error}. What was there is unchanged. "
-        "Make room, or choose another folder."
-    )
+def cannot_write(folder: Path, error: OSError) -> WriteError:
+    problem = f"Cannot write to {folder}: {error.strerror or error}. What was there is unchanged."
+    failure = WriteError(f"{problem} Make room, or choose another folder.")
+    failure.problem = problem
+    return failure
 
 
 def _swap(folder: Path, outdated: list[str]) -> None:

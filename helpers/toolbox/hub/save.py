@@ -19,11 +19,12 @@ from helpers.toolbox.data.files import read_json_object
 from helpers.toolbox.folders import PathLike, utf8_path
 from helpers.toolbox.hub.architectures import architecture_of, bodies_in, name_of_class, outline_of
 from helpers.toolbox.hub.card import place_card, write_card
+from helpers.toolbox.hub.config_file import stored_options
 from helpers.toolbox.hub.find import SETTINGS_FILES, TOKENIZER_FILES, VOCABULARY_FILES
 from helpers.toolbox.hub.record import Head
 from helpers.toolbox.hub.replacing import cannot_write, replacing
 from helpers.toolbox.hub.slots import check_module, find_slots
-from helpers.toolbox.hub.vocabulary import check_fit
+from helpers.toolbox.hub.vocabulary import check_fit, follow_tokenizer
 from helpers.toolbox.hub.writing import check_request, write_weights
 from helpers.toolbox.notices import first_few, notice
 from helpers.toolbox.runs.processes import is_first, to_first, wait_for_all
@@ -37,13 +38,15 @@ def save_model(
     max_shard_size: int | str = "5GB",
     format: str = "safetensors",
     facts: Mapping[str, object] | None = None,
+    metadata: Mapping[str, Any] | None = None,
 ) -> Path:
     """Write any NNX module's weights into `folder`, with its configs, tokenizer and model card.
 
     `format` is "safetensors", "pytorch", "flax" or "tf". `facts`, such as the data and the scores,
-    go into the card. An earlier model in the folder is replaced once the new one is complete;
-    other files are left alone. LoRA from `add_lora` is saved merged. Of several processes, all have
-    to call it, and the first writes.
+    go into the card's table, and `metadata`, such as "language", into the header that the Hub
+    reads. An earlier model in the folder is replaced once the new one is complete; other files are
+    left alone. LoRA from `add_lora` is saved merged. Of several processes, all have to call it,
+    and the first writes.
     """
     check_module(model)
     shard_bytes, folder = check_request(format, max_shard_size), Path(folder).expanduser()
@@ -51,9 +54,9 @@ def save_model(
         model = nnx.clone(model)
         nnx.update(model, to_first(nnx.state(model, nnx.Not(nnx.RngState))))
     if is_first():
-        facts = facts or {"Data and scores": "not recorded"}
+        card = facts or {"Data and scores": "not recorded"}, metadata or {}
         model = merge_lora(model) if nnx.state(model, nnx.LoRAParam) else model
-        _write_model(model, check_destination(folder), tokenizer, format, shard_bytes, facts)
+        _write_model(model, check_destination(folder), tokenizer, format, shard_bytes, *card)
     wait_for_all()
     return folder
 
@@ -77,7 +80,7 @@ def check_destination(folder: PathLike) -> Path:
     folder = Path(folder).expanduser()
     config = folder / "config.json"
     try:
-        if config.exists() and "model_type" not in read_json_object(config):
+        if config.exists() and "model_type" not in stored_options(folder):
             raise CourseError(f"{config} is not a model's, and would be lost. Use another folder.")
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         if not nearest.is_dir():
@@ -105,6 +108,7 @@ def _write_model(
     format: str,
     shard_bytes: int,
     facts: Mapping[str, object],
+    metadata: Mapping[str, Any],
 ) -> None:
     if not (slots := find_slots(model)):
         raise CourseError(f"This {type(model).__name__} has no weights to save.")
@@ -115,6 +119,7 @@ def _write_model(
         size += f", {config.vocab_size:,} tokens"
         if tokenizer is not None:
             check_fit(config, tokenizer)
+            follow_tokenizer(config, tokenizer)
         if format == "tf":  # TensorFlow has the prefix even without a head
             table = architecture_of(config).names
             is_bare = isinstance(model, architecture_of(config).plain.model_class)
@@ -129,7 +134,7 @@ def _write_model(
     with replacing(folder, SETTINGS_FILES + (TOKENIZER_FILES if tokenizer else [])) as draft:
         write_weights(headers, fetch, draft, format, shard_bytes, tables)
         can_chat = bool(tokenizer is not None and tokenizer.chat_template)
-        write_card(draft, model, head, {"Size": size, **facts}, can_chat)
+        write_card(draft, model, head, {"Size": size, **facts}, metadata, can_chat)
         place_card(draft / "README.md", folder)
         if config is not None:
             config.save_pretrained(draft)

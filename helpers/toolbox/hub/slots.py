@@ -7,7 +7,7 @@ import numpy as np
 from flax import nnx
 
 from helpers._errors import CourseError
-from helpers.toolbox.hub.architectures import bodies_in
+from helpers.toolbox.hub.architectures import architecture_of, bodies_in, name_of_class
 from helpers.toolbox.hub.formats.header import Header
 from helpers.toolbox.hub.spellings import to_pytorch
 
@@ -41,9 +41,10 @@ def check_module(module: Any) -> None:
         )
 
 
-def find_slots(module: nnx.Module, which: Any = ...) -> dict[str, Slot]:
+def find_slots(module: Any, which: Any = ...) -> dict[str, Slot]:
     """Each tensor's name, and its slot. Our models keep their Hub names inside any module."""
-    bodies, found = bodies_in(module), []
+    bodies, found, known = bodies_in(module), [], name_of_class(module)
+    renamed = architecture_of(module.config).heads[known].renamed if known else {}
     for path, variable in nnx.to_flat_state(
         nnx.state(module, nnx.All(which, nnx.Not(nnx.RngState)))
     ):
@@ -55,7 +56,9 @@ def find_slots(module: nnx.Module, which: Any = ...) -> dict[str, Slot]:
                 table = architecture.names
                 layer = table.layer_name(words[len(start) : -1])
                 words, may_transpose = (*words[: len(start)], layer, words[-1]), table.transposed
-        found.append((".".join(words), Slot(path, variable, may_transpose)))
+        name = ".".join(words)
+        new = [renamed[x] + name.removeprefix(x) for x in renamed if name.startswith(x)]
+        found.append((new[0] if new else name, Slot(path, variable, may_transpose)))
 
     spellings, slots = to_pytorch({name: _value(s.variable).shape for name, s in found}), {}
     for own_name, slot in found:

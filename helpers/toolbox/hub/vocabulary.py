@@ -24,6 +24,20 @@ def ending_also_at(config: Any, token_id: int) -> dict[str, Any]:
     return {} if token_id in own else {"eos_token_id": [*own, token_id]}
 
 
+def separator_ends(tokenizer: PreTrainedTokenizerFast) -> list[int]:
+    """A GPT-2 with BERT's tokenizer ends a text with [SEP], whatever its config says."""
+    return [end_id(tokenizer)] if tokenizer.sep_token and not tokenizer.eos_token else []
+
+
+def follow_tokenizer(config: Any, tokenizer: PreTrainedTokenizerFast) -> None:
+    """Mend what a config has kept from another tokenizer, such as GPT-2's end token 50,256."""
+    vars(config).pop("tokenizer_class", None)  # the tokenizer's own files name it
+    for name in architecture_of(config).special_ids if separator_ends(tokenizer) else ():
+        if np.max(getattr(config, name) or 0) >= config.vocab_size:
+            own = {"bos": tokenizer.cls_token_id, "eos": tokenizer.sep_token_id}
+            setattr(config, name, own.get(name[:3], tokenizer.pad_token_id))
+
+
 def check_fit(config: Any, tokenizer: PreTrainedTokenizerFast) -> None:
     """Refuse a tokenizer that can give ids which the model has no embedding for."""
     if len(tokenizer) > config.vocab_size:

@@ -19,10 +19,11 @@ from helpers._errors import CourseError
 from helpers.config import FrozenConfig
 from helpers.loaders import Batch
 from helpers.mesh import named_arrays, to_host
-from helpers.toolbox.notices import first_few
+from helpers.toolbox.notices import first_few, waiting
 from helpers.toolbox.runs.processes import is_same_everywhere
 
 Fingerprint = dict[str, Any]
+STEPS = "the number of steps"
 NO_EFFECT = {"transformers_version", "_name_or_path", "architectures", "dtype", "label2id"}
 NO_EFFECT |= {"eos_token_id"}
 
@@ -36,14 +37,14 @@ def describe_run(
     held_out: Iterable[Batch],
 ) -> Fingerprint:
     weights = named_arrays(nnx.state(model))
-    settings: Fingerprint = {"the number of steps": steps}
+    settings: Fingerprint = {STEPS: steps}
     if known := getattr(optimizer, "settings", None):  # it comes from make_optimizer
         settings |= {"the optimizer": "make_optimizer's", **known}
     else:
         settings["the optimizer"] = {"about": _try_out(optimizer, params, steps)}
     settings |= {
         "the batch size": len(jax.tree.leaves(batch_at(0))[0]),
-        "the training data or its order": digest(map(batch_at, range(steps))),
+        "the training data or its order": digest(map(batch_at, waiting(range(steps), "Checking"))),
         "the held-out data": digest(held_out),
         "the model's layout": digest([{name: x.shape for name, x in weights.items()}]),
         "the choice of trained parameters": digest([dict.fromkeys(named_arrays(params), True)]),

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import shlex
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, asdict, dataclass, field
@@ -24,6 +25,7 @@ from helpers.toolbox.notices import first_few, notice
 from helpers.toolbox.runs import snapshots
 from helpers.toolbox.runs.drive import saves_allowed
 from helpers.toolbox.runs.fingerprint import (
+    STEPS,
     Fingerprint,
     are_close,
     as_stored,
@@ -73,7 +75,13 @@ class Keeper(Hook):
     """One run's dealings with its `Checkpoints`. All processes read, and only the first writes."""
 
     def __init__(
-        self, options: Checkpoints, settings: Fingerprint, where: Placement, shapes: Any, dtype: Any
+        self,
+        options: Checkpoints,
+        settings: Fingerprint,
+        where: Placement,
+        shapes: Any,
+        dtype: Any,
+        best: dict[str, Any],  # the best parameters so far, which are saved and filled in too
     ) -> None:
         if not isinstance(options, Checkpoints):
             raise CourseError(f"Pass checkpoints=helpers.Checkpoints({str(options)!r}).")
@@ -83,7 +91,7 @@ class Keeper(Hook):
         if dtype is not None and np.dtype(dtype) != np.float32:
             self.platform += " in bfloat16"
         self.report = options.report if is_first() else lambda message: None
-        self.saved_step = 0
+        self.saved_step, self.best, self.has_failed = 0, best, False
         # They go only once this run has a snapshot of its own, so a slip costs nothing.
         self.outdated: list[Path] = []
         self.to_set_aside: Path | None = None
@@ -131,16 +139,20 @@ class Keeper(Hook):
             try:
                 record = _read_everywhere(path)
                 history = _history_from(record["history"])
-                changes = differences(record["settings"], self.settings)
+                changes = differences({"the patience": None} | record["settings"], self.settings)
                 changes = changes or self._compare(record["platform"], history, take_steps)
                 if changes == ["the starting model differs"]:
                     changes[0] += " (to resume, pass the model that the run began with)"
                 if changes:
-                    self._refuse(f"holds another run: {first_few(changes, '; ', limit=5)}")
+                    is_longer = record["settings"][STEPS] < self.settings[STEPS]
+                    problem = f"holds another run: {first_few(changes, '; ', limit=5)}"
+                    self._refuse(problem, self._how_to_go_further() if is_longer else "")
                     self.to_set_aside = path
                     return None
                 shardings = named_arrays(self.where.shardings(self.shapes))
-                arrays = snapshots.read_arrays(path, named_arrays(self.shapes), shardings)
+                own = named_arrays(self.shapes.params) if record.get("has_best") else {}
+                wanted = named_arrays(self.shapes) | {f"best.{x}": own[x] for x in own}
+                arrays = snapshots.read_arrays(path, wanted, shardings)
             except snapshots.DamagedError as error:
                 self.report(f"The checkpoint {path} is damaged, and is skipped: {error}.")
                 continue
@@ -151,6 +163,7 @@ class Keeper(Hook):
                 if is_done
                 else f"Resuming from step {history.step:,} of {history.steps:,}, in {self.folder}."
             )
+            self.best.update({name: arrays.pop(f"best.{name}") for name in own})
             state = jax.tree.unflatten(jax.tree.structure(self.shapes), arrays.values())
             return self.where.place(state), history
         self._refuse("has only damaged checkpoints")
@@ -175,12 +188,12 @@ class Keeper(Hook):
             return
         started, state = monotonic(), self.where.one_copy(state)
         check_finite(state.params, history.step)
-        arrays = to_first(named_arrays(state))
+        arrays = to_first(named_arrays(state)) | {f"best.{x}": self.best[x] for x in self.best}
         self.saved_step = from_each(self._write(arrays, history) if is_first() else 0)[0]
         self.next_save = monotonic() + TRAINING_PER_SAVE * (monotonic() - started)
 
     def _gap_on_drive(self, size: int) -> int:
-        steps = self.settings["the number of steps"]
+        steps = self.settings[STEPS]
         gap = math.ceil(steps / (saves_allowed(self.folder, size) or steps))
         if gap > 1 and size > 1e8:
             self.report(
@@ -193,19 +206,22 @@ class Keeper(Hook):
         """Gives the newest step that is now on the disk."""
         record = {"settings": self.settings, "platform": self.platform, "history": asdict(history)}
         try:
-            snapshots.write_draft(self.folder, arrays, record)
+            snapshots.write_draft(self.folder, arrays, record | {"has_best": bool(self.best)})
             if self.to_set_aside:
                 snapshots.set_aside(self.to_set_aside)
                 self.to_set_aside = None
             snapshots.remove(self.outdated)
             snapshots.publish(self.folder, history.step)
-            self.outdated, self.saved_step = [], history.step
+            self.outdated, self.saved_step, self.has_failed = [], history.step, False
             snapshots.remove(snapshots.list_snapshots(self.folder)[: -self.options.keep])
         except OSError as error:
-            self.report(
-                f"Step {history.step:,} could not be saved in {self.folder}: {error}. The earlier "
-                "checkpoints are intact. Make room there, or a stop will lose the steps since."
-            )
+            if not self.has_failed:
+                self.report(
+                    f"Step {history.step:,} could not be saved in {self.folder}: {error}. The "
+                    "earlier checkpoints are intact, and each later save is tried. Make room "
+                    "there, or a stop will lose the steps since."
+                )
+            self.has_failed = True
         return self.saved_step
 
     def _compare(self, platform: str, saved: History, take_steps: Callable[..., Any]) -> list[str]:
@@ -220,10 +236,18 @@ class Keeper(Hook):
             f"norm were {old[0]:.4g} and {old[1]:.4g}, and are now {new[0]:.4g} and {new[1]:.4g})"
         ]
 
-    def _refuse(self, problem: str) -> None:
+    def _how_to_go_further(self) -> str:
+        has_model = (self.folder.parent / "config.json").exists()
+        command = f" (--model {shlex.quote(str(self.folder.parent))} --out NEW_FOLDER)" * has_model
+        return (
+            "A run cannot be lengthened, since its learning rate falls to zero at its last step. "
+            f"To train further, start a new run from its model, in another folder{command}. "
+        )
+
+    def _refuse(self, problem: str, advice: str = "") -> None:
         if not self.options.restart:
             raise CourseError(
-                f"{self.folder} {problem}. To discard it and start again, {RESTART}. "
+                f"{self.folder} {problem}. {advice}To discard it and start again, {RESTART}. "
                 "To keep it, choose another folder."
             )
         self.report(f"{self.folder} {problem}. Starting from the beginning.")
@@ -243,8 +267,8 @@ def _read_everywhere(snapshot: Path) -> dict[str, Any]:
 
 def _history_from(stored: dict[str, Any]) -> History:
     """JSON has made text of the step numbers."""
-    names = ("loss", "grad_norm", "held_out_loss")
-    curves = ({int(step): x for step, x in stored[name].items()} for name in names)
+    names = ("loss", "grad_norm", "held_out_loss", "scores")
+    curves = ({int(step): x for step, x in stored.get(name, {}).items()} for name in names)
     return History(stored["steps"], stored["step"], *curves)
 
 

@@ -2,11 +2,14 @@
 
 import glob
 import json
+import logging
 import re
 import shutil
+import sys
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +46,7 @@ def write_draft(folder: Path, arrays: dict[str, Any], record: dict[str, Any]) ->
     try:
         remove([draft])
         draft.mkdir(parents=True)
-        with utf8_path(draft.resolve()) as spelled:
+        with utf8_path(draft.resolve()) as spelled, _failing_quietly(draft):
             _orbax(draft).save(spelled / "state", arrays)
         (draft / "run.json").write_text(json.dumps(record), "utf-8")
         files = sorted(path for path in draft.rglob("*") if path.is_file())
@@ -53,7 +56,7 @@ def write_draft(folder: Path, arrays: dict[str, Any], record: dict[str, Any]) ->
         for path in [*files, manifest]:
             flush(path)
     except (OSError, ValueError) as error:  # TensorStore, under Orbax, raises ValueError
-        _clear_away(draft)
+        shutil.rmtree(draft, ignore_errors=True)
         reason = re.search(r"No space left|Disk quota exceeded|File too large", str(error))
         raise OSError(reason[0] if reason else str(error)[:200]) from error
 
@@ -100,6 +103,14 @@ def read_record(snapshot: Path) -> dict[str, Any]:
     return json.loads((snapshot / "run.json").read_bytes())
 
 
+def newest_record(folder: Path) -> dict[str, Any]:
+    """For a glance at a saved run, without checking its arrays. Empty if there is none."""
+    for snapshot in reversed(list_snapshots(folder)):
+        with suppress(OSError, ValueError):
+            return json.loads((snapshot / "run.json").read_bytes())
+    return {}
+
+
 def read_arrays(
     snapshot: Path, wanted: dict[str, Any], shardings: dict[str, Any]
 ) -> dict[str, Any]:
@@ -126,13 +137,24 @@ def read_arrays(
         raise DamagedError(f"Orbax cannot read it: {str(error)[:200]}") from None
 
 
-def _clear_away(draft: Path) -> None:
-    """When one of Orbax's writes fails, the others go on, and can make the folder again."""
-    for _ in range(5):
-        shutil.rmtree(draft, ignore_errors=True)
-        time.sleep(1)
-        if not draft.exists():
-            return
+@contextmanager
+def _failing_quietly(draft: Path) -> Iterator[None]:
+    """When one of Orbax's writes fails, the others go on. Each of them prints a traceback, and
+    can make the folder again."""
+    hook, sys.unraisablehook = sys.unraisablehook, lambda _: None
+    log = logging.getLogger("absl")
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        yield
+    except (OSError, ValueError):
+        for _ in range(5):
+            shutil.rmtree(draft, ignore_errors=True)
+            time.sleep(1)
+            if not draft.exists():
+                break
+        raise
+    finally:
+        sys.unraisablehook, log.disabled = hook, was_disabled
 
 
 def _not_empty(arrays: dict[str, Any]) -> dict[str, Any]:

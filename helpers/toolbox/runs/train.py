@@ -1,7 +1,6 @@
 """`train`: the loop of loop.py, with its step on the devices and the usual hooks attached."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -28,6 +27,7 @@ from helpers.toolbox.runs.prepared import Prepared
 from helpers.toolbox.runs.processes import is_first
 from helpers.toolbox.runs.resuming import Checkpoints, Keeper, check_finite
 from helpers.toolbox.runs.stopping import StopButton
+from helpers.toolbox.runs.validation import Validation, even_steps
 
 
 @dataclass(frozen=True)
@@ -59,17 +59,23 @@ def train(
     checkpoints: Checkpoints | None = None,
     hooks: Sequence[Hook] = (),
     trainable: Any = nnx.Param,
+    score: Callable[[Model], Mapping[str, float]] | None = None,
+    patience: int | None = None,
 ) -> Run[Model]:
     """Train a copy of `model`, and return it with the run's history. `model` does not change.
 
     `strategy` is "pmap", or one for a mesh: "data", "fsdp", "tensor" or "fsdp+tensor".
     `accumulate`, `remat` and `dtype` save memory, as in `make_train_step`. A batch that would not
     fit on the devices is taken in more parts than `accumulate`, under a notice.
-    The `held_out` batches are scored at the start and at `evaluations` even intervals. If you
-    interrupt it, it returns the model as it then is. With `checkpoints`, the same call carries on.
+    The `held_out` batches are scored at the start and at `evaluations` even intervals, and so is
+    `score(model)`, a dict of numbers. With `patience`, it stops after that many evaluations with
+    no better result, and returns the best model: by the first score, or else by the held-out loss.
+    If you interrupt it, it returns the latest model. With `checkpoints`, the same call carries on.
     `hooks` join in the loop. Parameters that the NNX filter `trainable` leaves out are frozen.
     """
     ready, held_out = Prepared(model, strategy, devices, dtype, trainable), list(held_out)
+    if patience is not None and not (patience >= 1 and evaluations >= 1 and (held_out or score)):
+        raise CourseError("patience counts evaluations, from 1. It needs held_out= or score=.")
     if any(x.dtype == "bfloat16" for x in jax.tree.leaves(ready.params)):
         notice("bfloat16 parameters round small updates away. Train float32 ones, or use LoRA.")
     where, frozen = ready.where, ready.where.place(ready.frozen)
@@ -83,60 +89,62 @@ def train(
         batches = ready.send_steps(batch_at, range(history.step, history.steps))
         return run_steps(partial(step, frozen=frozen), state, batches, history, hooks)
 
-    def held_out_loss(params: Any) -> float:
-        sums = ready.add_up(loss_function, nnx.merge_state(params, frozen), held_out, accumulate)
-        return sums["loss"] / max(sums["count"], 1)
+    def judge(params: Any, history: History) -> None:
+        if held_out:
+            both = nnx.merge_state(params, frozen)
+            sums = ready.add_up(loss_function, both, held_out, accumulate)
+            history.held_out_loss[history.step] = sums["loss"] / max(sums["count"], 1)
+        if score and history.step:
+            now = nnx.merge(nnx.graphdef(model), *where.one_copy((params, frozen)))
+            history.scores[history.step] = _as_floats(score(now))
 
     with ExitStack() as stack:
         button, keepers = stack.enter_context(StopButton()), []
         state, history = None, History(int(steps))
+        theirs = [_in_model_shapes(hook, where) for hook in hooks]
+        listeners = [hook.on_step for hook in hooks]
+        listeners += [partial(button.call, on_step)] if on_step else []
+        scored_at = even_steps(steps, evaluations) if held_out or score else set()
+        validation = Validation(judge, where.one_copy, scored_at, patience, listeners)
         if checkpoints is not None:
-            facts = {"the seed": seed, "dropout": dropout}
+            facts = {"the seed": seed, "dropout": dropout, "the patience": patience}
+            facts |= {"the number of evaluations": evaluations} if patience else {}
             facts |= describe_run(model, ready.params, batch_at, optimizer, steps, held_out)
-            keeper = Keeper(checkpoints, facts, where, ready.state_shapes(optimizer), dtype)
+            shapes = ready.state_shapes(optimizer)
+            keeper = Keeper(checkpoints, facts, where, shapes, dtype, validation.best)
             keepers.append(stack.enter_context(keeper.opened()))
             state, history = keeper.resume(partial(take_steps, None)) or (state, history)
-        ours = [_Validation(held_out_loss, steps, evaluations)] if held_out else []
-        theirs = [_in_model_shapes(hook, where) for hook in hooks]
-        if on_step:
-            theirs.append(_Callback(partial(button.call, on_step)))
-        state = take_steps(state, history, [*ours, *theirs, *keepers, button])
+        if score:  # on resuming too, since what is held out may have changed
+            history.scores[0] = _as_floats(score(model))
+        state = take_steps(state, history, [validation, *theirs, *keepers, button])
         getattr(on_step, "close", lambda: None)()  # a progress bar ends its line
-        if button.has_stopped and history.step < steps:
+        if button.has_stopped and history.step < history.steps:
             _say_stopped(history, checkpoints)
         for keeper in keepers:
             keeper.on_state(state, history)
 
-    trained = where.keep(state.params)
+    params = state.params
+    if validation.best and history.step == history.steps:
+        params = where.place(
+            jax.tree.unflatten(jax.tree.structure(params), validation.best.values())
+        )
+    trained = where.keep(params)
     check_finite(trained, history.step)
     return Run(nnx.merge(nnx.graphdef(model), trained, where.keep(frozen)), history)
 
 
-class _Validation(Hook):
-    def __init__(self, loss_of: Callable[[Any], float], steps: int, times: int) -> None:
-        self.loss_of = loss_of
-        self.scored_at = {0, *(math.ceil(steps * (i + 1) / times) for i in range(times))}
-
-    def needs_state(self, step: int) -> bool:
-        return step in self.scored_at
-
-    def on_state(self, state: TrainState, history: History) -> None:
-        history.held_out_loss[history.step] = self.loss_of(state.params)
-
-
-@dataclass
-class _Callback(Hook):
-    function: Callable[[History], None]
-
-    def on_step(self, history: History) -> None:
-        self.function(history)
+def _as_floats(scores: Mapping[str, float]) -> dict[str, float]:
+    if not isinstance(scores, Mapping):
+        raise CourseError(f'score has to return a dict such as {{"f1": 0.8}}, not {scores!r:.60}.')
+    return {name: float(x) for name, x in scores.items()}
 
 
 def _in_model_shapes(hook: Hook, where: Placement) -> Any:
     """The same hook, which need not know that under `pmap` the state has an axis of devices."""
     if not isinstance(hook, Hook):
         raise CourseError(f"{hook!r:.60} is not a helpers.Hook. For a function, use on_step=.")
-    proxy = SimpleNamespace(on_step=hook.on_step, needs_state=hook.needs_state, stops=hook.stops)
+    proxy = SimpleNamespace(needs_state=hook.needs_state, stops=hook.stops)
+    proxy.on_step = lambda history: None  # `Validation` calls it, once the step has its scores
     proxy.on_state = lambda state, history: hook.on_state(where.one_copy(state), history)
     return proxy
 

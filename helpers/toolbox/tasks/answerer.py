@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from helpers._checks import usable_positions
 from helpers._errors import CourseError
 from helpers.loaders import shuffled_batches
 from helpers.losses import span_loss
@@ -15,20 +15,23 @@ from helpers.optimizer import make_optimizer
 from helpers.toolbox.course.setup import setup
 from helpers.toolbox.data.paragraphs import Paragraph, first_questions, split_by_article
 from helpers.toolbox.data.readers import read_qa
+from helpers.toolbox.data.sources import Paths
 from helpers.toolbox.data.windows import training_windows
 from helpers.toolbox.hub.find import short_name
 from helpers.toolbox.hub.load import load_config, load_model, load_tokenizer
 from helpers.toolbox.hub.record import POINTS
-from helpers.toolbox.hub.save import check_destination, save_model
+from helpers.toolbox.hub.save import check_destination
 from helpers.toolbox.hub.vocabulary import check_fit
 from helpers.toolbox.notices import notice
 from helpers.toolbox.runs.processes import say
 from helpers.toolbox.tasks.starts import reading_bert
 from helpers.toolbox.tasks.training import (
     LEAST_STEPS,
+    Card,
+    Judge,
     describe_hardware,
     off_the_devices,
-    say_facts,
+    source_name,
     train_in_folder,
 )
 from helpers.toolbox.text.answer_scores import guess_answers, score_answers
@@ -36,8 +39,8 @@ from helpers.toolbox.text.pointing import LONGEST_ANSWER, find_answers
 
 
 def train_qa(
-    data: str,
-    eval_data: str | None,
+    data: list[str],
+    eval_data: list[str] | None,
     out: str,
     base: str | None,
     size_name: str | None,
@@ -57,10 +60,11 @@ def train_qa(
         size = replace(size, layers=None, frozen_layers=None)
     size = replace(size, **given)
 
-    base = base or reading_bert(course.size, [paragraph.context for paragraph in paragraphs])
+    source, texts = source_name(data), [paragraph.context for paragraph in paragraphs]
+    base = base or reading_bert(course.size, texts)
     config, tokenizer = load_config(base, POINTS), load_tokenizer(base)
     check_fit(config, tokenizer)
-    positions, layers = config.max_position_embeddings, size.layers or config.num_hidden_layers
+    positions, layers = usable_positions(config), size.layers or config.num_hidden_layers
     max_length = given.get("max_length", min(size.max_length, positions))
     crop = given.get("crop", min(size.crop, max_length))
     frozen = given.get("frozen_layers", size.frozen_layers and min(size.frozen_layers, layers // 2))
@@ -78,7 +82,7 @@ def train_qa(
             paragraphs, tokenizer, crop or max_length, crop=bool(crop), seed=seed, report=say
         )
     except CourseError as error:
-        raise CourseError(f"{Path(data).name}: {error}") from None
+        raise CourseError(f"{source}: {error}") from None
 
     lengths = (windows["ends"] - windows["starts"] + 1)[windows["starts"] > 0]
     changes = {
@@ -96,31 +100,31 @@ def train_qa(
     trained = "all trained" if frozen is None else f"the embeddings and {frozen} frozen"
     facts = {
         "Start": f"{short_name(base)}: {layers} of its layers, {trained}",
-        "Data": f"{Path(data).name}: {_count(paragraphs):,} questions, "
-        f"{_count(held_out):,} more held out",
+        "Data": f"{source}: {_count(paragraphs):,} questions, {_count(held_out):,} more held out",
         "Training": f"{steps:,} steps of {batch_size} {'crops' if crop else 'windows'} of {length} "
         f"tokens ({steps * batch_size / count:.2f} epochs), peak learning rate "
         f"{size.learning_rate:g}, seed {seed}, on {describe_hardware(model, strategy, devices)}",
     }
-    say_facts(facts)
 
+    scored = held_out if eval_data else first_questions(held_out, size.scored_questions)
+    scored = [paragraph for paragraph in scored if paragraph.questions]
+
+    def score(model: Any, stride: int) -> tuple[Any, dict[str, float]]:
+        found = find_answers(model, tokenizer, scored[::stride], devices=devices, strategy=strategy)
+        x = score_answers(scored[::stride], [answer.text for answer in found])
+        return x, {"f1": x.f1, "exact_match": x.exact_match}
+
+    baselines = {"The clause most like the question": score_answers(scored, guess_answers(scored))}
+    if changes["may_abstain"]:
+        baselines["Never answering"] = score_answers(scored, [""] * _count(scored))
+    # To answer a question takes a CPU as long as to train on six.
+    stride = math.ceil(8 * _count(scored) / (size.scored_questions or 4000))
+    judge = Judge(score, min(stride, len(scored)), "questions", baselines)
+    card = Card(facts, base, texts, POINTS, source)
     batches = shuffled_batches(windows, batch_size, seed)
     job = model, span_loss, batches, make_optimizer(size.learning_rate, steps), steps
     options |= {"devices": devices, "dropout": size.dropout, "trainable": above_layer(frozen)}
-    model = train_in_folder(out, tokenizer, facts, {"the crop": crop}, *job, **options)
-
-    scored = held_out if eval_data else first_questions(held_out, size.scored_questions)
-    say(f"Answering {_count(scored):,} held-out questions.")
-    found = find_answers(model, tokenizer, scored, devices=devices, strategy=strategy)
-    results = {
-        "Held-out questions": score_answers(scored, [answer.text for answer in found]),
-        "The clause most like the question": score_answers(scored, guess_answers(scored)),
-    }
-    if changes["may_abstain"]:
-        results["Never answering"] = score_answers(scored, [""] * len(found))
-    save_model(model, out, tokenizer=tokenizer, facts=facts | results)
-    say_facts(results)
-    say(f"Saved in {out}")
+    train_in_folder(out, tokenizer, card, judge, {"the crop": crop}, *job, **options)
 
 
 def above_layer(frozen: int | None) -> Callable[[Any, Any], bool]:
@@ -135,7 +139,7 @@ def above_layer(frozen: int | None) -> Callable[[Any, Any], bool]:
     return is_trained
 
 
-def _read(data: str, eval_data: str | None, encoding: str | None, split: str | None) -> Any:
+def _read(data: Paths, eval_data: Paths | None, encoding: str | None, split: str | None) -> Any:
     paragraphs = read_qa(data, encoding=encoding, split=split)
     if not eval_data:
         if len({p.context for p in paragraphs}) > 1 and all(
@@ -143,12 +147,12 @@ def _read(data: str, eval_data: str | None, encoding: str | None, split: str | N
         ):
             return parts
         raise CourseError(
-            f"{data} has too few paragraphs with questions to hold some out for scoring. Add "
-            "some, or give --eval-data."
+            f"{source_name(data)} has too few paragraphs with questions to hold some out for "
+            "scoring. Add some, or give --eval-data."
         )
     held_out = read_qa(eval_data, encoding=encoding)
     if not any(question.answers for p in held_out for question in p.questions):
-        raise CourseError(f"{eval_data} has no answers to score against. Leave --eval-data out.")
+        raise CourseError("The evaluation data has no answers to score against. Leave it out.")
     if shared := len({p.context for p in paragraphs} & {p.context for p in held_out}):
         notice(f"{shared:,} evaluation paragraph(s) are also trained on, which flatters the score.")
     return paragraphs, held_out

@@ -27,19 +27,22 @@ from helpers.toolbox.hub.adapters import save_adapter
 from helpers.toolbox.hub.find import short_name
 from helpers.toolbox.hub.load import load_config, load_model, load_tokenizer
 from helpers.toolbox.hub.record import WRITES_TEXT
-from helpers.toolbox.hub.save import check_destination, save_model
+from helpers.toolbox.hub.save import check_destination
 from helpers.toolbox.hub.vocabulary import check_fit, ending_also_at
 from helpers.toolbox.notices import notice
 from helpers.toolbox.runs.devices import compute_dtype
 from helpers.toolbox.runs.processes import say
-from helpers.toolbox.tasks.starts import base_chat_model, is_chinese
+from helpers.toolbox.tasks.starts import base_chat_model
 from helpers.toolbox.tasks.training import (
     LEAST_STEPS,
+    Card,
+    Judge,
     describe_hardware,
     off_the_devices,
-    say_facts,
+    source_name,
     train_in_folder,
 )
+from helpers.toolbox.text.languages import is_chinese
 from helpers.toolbox.text.reply_scores import score_replies
 
 RATE_WITHOUT_LORA = 5e-5  # LoRA's rate would wreck what the model knows
@@ -53,8 +56,8 @@ class Usable(NamedTuple):
 
 
 def train_chat(
-    data: str,
-    eval_data: str | None,
+    data: list[str],
+    eval_data: list[str] | None,
     out: str,
     base: str | None,
     size_name: str | None,
@@ -86,11 +89,11 @@ def train_chat(
     if (limit := block_size or min(size.largest_block, positions)) > positions:
         raise CourseError(f"--block-size {limit} is more than the {positions} positions of {base}.")
 
-    usable = _usable(chats, data, tokenizer, limit)
+    usable = _usable(chats, source := source_name(data), tokenizer, limit)
     parts = (
-        (usable, _usable(others, eval_data, tokenizer, limit))
+        (usable, _usable(others, source_name(eval_data), tokenizer, limit))
         if eval_data
-        else _split(usable, data)
+        else _split(usable, source)
     )
     to_train, held_out = parts[0], parts[1][: None if eval_data else size.scored_chats]
     if shared := len({x.opening for x in to_train} & {x.opening for x in held_out}):
@@ -100,7 +103,7 @@ def train_chat(
     )
     longest = max(len(tokens.ids) - 1 for tokens in trained + scored)
     block_size = block_size or padded_length(longest, limit, size.block_size)
-    blocks, unseen = pack(trained, block_size), pack(scored, block_size)
+    blocks = pack(trained, block_size)
     count = len(blocks["input_ids"])
     batch_size = min(batch_size or max(size.batch_size * size.block_size // block_size, 1), count)
     by_size = max(min(math.ceil(size.epochs * count / batch_size), size.max_steps), LEAST_STEPS)
@@ -115,34 +118,36 @@ def train_chat(
         model = add_lora(model, rank, seed=seed) if rank else model
     facts = {
         "Start": f"{short_name(base)}, {f'with LoRA of rank {rank}' if rank else 'all trained'}",
-        "Data": f"{Path(data).name}: {len(to_train):,} conversations, "
-        f"{len(held_out):,} more scored",
+        "Data": f"{source}: {len(to_train):,} conversations, {len(held_out):,} more scored",
         "Training": f"{steps:,} steps of {batch_size} x {block_size} tokens "
         f"({steps * batch_size / count:.2f} epochs), peak learning rate {rate:g}, seed {seed}, on "
         f"{describe_hardware(model, strategy, devices)}",
     }
-    say_facts(facts)
     rows = -(-batch_size // options["accumulate"])
-    score = partial(
-        score_replies, blocks=unseen, batch_size=rows, devices=devices, strategy=strategy
+
+    def score(model: Any, stride: int) -> tuple[Any, dict[str, float]]:
+        x = score_replies(model, pack(scored[::stride], block_size), rows, devices, strategy)
+        return x, {"loss": x.loss, "exact_replies": x.exact}
+
+    baseline = {"The most common reply": f"{_by_habit(trained, scored):.1%} exact"}
+    judge = Judge(
+        score, math.ceil(4 * len(held_out) / size.scored_chats), "conversations", baseline
     )
-    before = {"Held out, before training": score(model)}
-    say_facts(before)
-
+    card = Card(facts, base, [x.opening for x in to_train], WRITES_TEXT, source)
     loss = partial(lm_loss, most_scored=int((blocks["weights"] != 0).sum(axis=1).max()))
-    job = model, loss, shuffled_batches(blocks, batch_size, seed), make_optimizer(rate, steps)
+    job = (
+        model,
+        loss,
+        shuffled_batches(blocks, batch_size, seed),
+        make_optimizer(rate, steps),
+        steps,
+    )
     options |= {"devices": devices, "trainable": nnx.LoRAParam if rank else nnx.Param}
-    model = train_in_folder(out, tokenizer, facts, {"LoRA's rank": rank}, *job, steps, **options)
-
-    results: dict[str, object] = {"Held out, after training": score(model)}
-    results["The most common reply"] = f"{_by_habit(trained, scored):.1%} exact"
-    save_model(model, out, tokenizer=tokenizer, facts=facts | before | results)
+    model, _ = train_in_folder(out, tokenizer, card, judge, {"LoRA's rank": rank}, *job, **options)
     if rank:
-        save_adapter(model, folder / "adapter", base=base)
+        say(f"The adapter alone is in {save_adapter(model, folder / 'adapter', base=base)}")
     elif (folder / "adapter").exists():
         notice(f"{folder / 'adapter'} is from an earlier run, and does not belong to this model.")
-    say_facts(results)
-    say(f"Saved in {out}" + (f", and the adapter alone in {folder / 'adapter'}" if rank else ""))
 
 
 def _opening(chat: Chat) -> str:

@@ -1,12 +1,15 @@
 """From labelled texts to a saved classifier: lesson 05 without the pictures."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from helpers._checks import usable_positions
 from helpers._errors import CourseError
+from helpers.loaders import EVERYTHING, Batch, Share
 from helpers.losses import classifier_loss
 from helpers.optimizer import make_optimizer
 from helpers.toolbox.course.setup import setup
@@ -18,28 +21,31 @@ from helpers.toolbox.hub.architectures import architecture_of
 from helpers.toolbox.hub.find import short_name
 from helpers.toolbox.hub.load import load_config, load_model, load_tokenizer
 from helpers.toolbox.hub.record import CLASSIFIES
-from helpers.toolbox.hub.save import check_destination, save_model
+from helpers.toolbox.hub.save import check_destination
 from helpers.toolbox.hub.vocabulary import check_fit
 from helpers.toolbox.notices import first_few, notice
 from helpers.toolbox.runs.devices import Devices
 from helpers.toolbox.runs.fingerprint import digest
-from helpers.toolbox.runs.processes import say
+from helpers.toolbox.runs.processes import is_first, say
 from helpers.toolbox.runs.resuming import Restart
 from helpers.toolbox.show.views import confusion_text
 from helpers.toolbox.tasks.starts import base_bert
 from helpers.toolbox.tasks.training import (
     LEAST_STEPS,
+    Card,
+    Judge,
     describe_hardware,
     off_the_devices,
-    say_facts,
+    source_name,
     train_in_folder,
 )
-from helpers.toolbox.text.labels import LabelScores, predict, score_labels
+from helpers.toolbox.text.labels import LabelScores, mention_missed_classes, predict, score_labels
 
 if TYPE_CHECKING:
     from datasets import Dataset
 
 FEW_ROWS = 1000  # below this, smaller batches give enough steps to learn in
+VALIDATED = 1000  # about the most examples that a validation reads
 
 
 def train_classifier(
@@ -63,11 +69,16 @@ def train_classifier(
     dtype: str | None = None,
     save_every: int | None = None,
     restart: Restart = False,
+    class_weights: bool = False,
+    evaluations: int | None = None,
+    patience: int | None = None,
+    language: str | None = None,
 ) -> LabelScores:
     """Train on what `read_labelled` gave, score, and save in `out`. Checks come before training.
 
     `source`, a path or a few words, names the data in the model card.
-    `accumulate`, `remat` and `dtype` go to `train`, and `save_every` and `restart` to
+    `class_weights` makes rare classes count as much as common ones. `accumulate`, `remat`,
+    `dtype`, `evaluations` and `patience` go to `train`, and `save_every` and `restart` to
     `Checkpoints`. docs/classification.md has the defaults.
     """
     check_destination(out)
@@ -80,7 +91,7 @@ def train_classifier(
 
     base = base or base_bert(size, data[:]["text"])
     config, tokenizer = load_config(base, CLASSIFIES), load_tokenizer(base)
-    positions = config.max_position_embeddings
+    positions = usable_positions(config)
     max_length = max_length or min(size.classifier.max_length, positions)
     if max_length > positions:
         raise CourseError(
@@ -111,42 +122,69 @@ def train_classifier(
         "Training": f"{steps:,} steps of {batch_size} ({steps / per_epoch:.2f} epochs), peak "
         f"learning rate {learning_rate:g}, seed {seed}, on {hardware}",
     }
-    say_facts({"Labels": first_few(names, limit=30), **facts})
+    say(f"Labels: {first_few(names, limit=30)}")
 
     rows = zip(examples.input_ids, examples.labels, strict=True)
     texts = digest({"ids": ids, "label": label} for ids, label in rows)
     settings = {"the max length": max_length, "the labelled data": texts}
-    batches = grouped_batches(examples, batch_size, seed)
-    job = model, classifier_loss, batches, make_optimizer(learning_rate, steps), steps
-    options: dict[str, Any] = {"devices": devices, "strategy": strategy, "seed": seed}
-    options |= {"accumulate": accumulate, "remat": remat, "dtype": dtype}
-    options |= {"save_every": save_every, "restart": restart}
-    model = train_in_folder(out, tokenizer, facts, settings, *job, **options)
+    settings["the class weights"] = class_weights
+    batches, sizes = grouped_batches(examples, batch_size, seed), np.bincount(examples.labels)
+    if class_weights:
+        batches = _balanced(batches, sizes)
+        facts["Training"] += ", with class weights"
+    reading: dict[str, Any] = {"devices": devices, "strategy": strategy}
 
-    at_once = math.ceil(batch_size / accumulate)
-    logits = predict(model, unseen, batch_size=at_once, devices=devices, strategy=strategy)
-    scores = score_labels(unseen.labels, logits.argmax(axis=1), names)
-    commonest = np.bincount(examples.labels).argmax()
-    results = {
-        "Held-out examples": scores,
-        "Always the commonest label": f"accuracy {np.mean(unseen.labels == commonest):.1%}",
+    def score(model: Any, stride: int) -> tuple[LabelScores, dict[str, float]]:
+        some = unseen.every(stride)
+        logits = predict(model, some, batch_size=math.ceil(batch_size / accumulate), **reading)
+        x = score_labels(some.labels, logits.argmax(axis=1), names)
+        losses = np.logaddexp.reduce(logits, axis=1) - logits[range(len(some)), some.labels]
+        return x, {"macro_f1": x.f1, "accuracy": x.accuracy, "loss": losses.mean()}
+
+    usual = score_labels(unseen.labels, np.full(len(unseen), sizes.argmax()), names)
+    stride = math.ceil(len(unseen) / VALIDATED)
+    judge = Judge(score, stride, "examples", {"Always the commonest label": usual})
+    card = Card(facts, base, data[:]["text"], CLASSIFIES, source)
+    job = model, classifier_loss, batches, make_optimizer(learning_rate, steps), steps
+    options: dict[str, Any] = reading | {
+        "seed": seed,
+        "accumulate": accumulate,
+        "remat": remat,
+        "dtype": dtype,
     }
-    save_model(model, out, tokenizer=tokenizer, facts=facts | results)
-    say_facts(results)
-    say(f"\n{confusion_text(scores)}\n\nSaved in {Path(out)}")
+    options |= {"save_every": save_every, "restart": restart, "language": language}
+    options |= {"evaluations": evaluations, "patience": patience}
+    _, scores = train_in_folder(out, tokenizer, card, judge, settings, *job, **options)
+    say(f"\n{confusion_text(scores)}")
+    if is_first():
+        weigh = "" if class_weights else "class_weights=True (--class-weights), "
+        mention_missed_classes(scores, f"Try {weigh}more epochs, or more examples of it.")
     return scores
 
 
-def train_on_file(data: str, split: str | None, size_name: str | None, **options: Any) -> None:
+def _balanced(batch_at: Callable[..., Batch], sizes: np.ndarray) -> Callable[..., Batch]:
+    """Each class weighs as much in the loss as any other, however few rows it has."""
+    weights = (sizes.sum() / len(sizes) / np.maximum(sizes, 1)).astype(np.float32)
+
+    def weighted_at(step: int, share: Share = EVERYTHING) -> Batch:
+        batch = batch_at(step, share)
+        return batch | {"weights": weights[batch["labels"]] * (batch["weights"] > 0)}
+
+    return weighted_at
+
+
+def train_on_file(
+    data: list[str], split: str | None, size_name: str | None, **options: Any
+) -> None:
     """The command, whose `options` are those of `read_labelled` and of `train_classifier`."""
     reading = {name: options.pop(name) for name in ("text", "label", "encoding", "subset")}
     eval_data, eval_split = options.pop("eval_data"), options.pop("eval_split")
-    source = " ".join(filter(None, [short_name(data), reading["subset"], split]))
+    source = " ".join(filter(None, [source_name(data), reading["subset"], split]))
     examples, held_out = read_labelled(data, split=split, **reading), None
     if eval_data or eval_split:
-        path, names = eval_data or data, examples.features["label"].names
-        reading |= {"subset": None} if Path(path).is_file() else {}
-        held_out = read_labelled(path, split=eval_split, labels=names, **reading)
+        paths, names = eval_data or data, examples.features["label"].names
+        reading |= {"subset": None} if Path(paths[0]).is_file() else {}
+        held_out = read_labelled(paths, split=eval_split, labels=names, **reading)
     course = setup(size_name)
     options |= {"size": course.size, "devices": course.devices}
     train_classifier(examples, held_out=held_out, source=source, **options)

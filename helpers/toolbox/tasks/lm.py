@@ -1,7 +1,7 @@
-"""From a file of text to a saved language model: lesson 4b without the pictures."""
+"""From files of text to a saved language model: lesson 4b without the pictures."""
 
+import math
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from helpers._errors import CourseError
@@ -11,20 +11,25 @@ from helpers.optimizer import make_optimizer
 from helpers.toolbox.choices import STARTS
 from helpers.toolbox.course.setup import setup
 from helpers.toolbox.data.bpe import tokenizer_texts
+from helpers.toolbox.data.corpus import LargeText, is_large
 from helpers.toolbox.data.paragraphs import first_characters, split_by_article
-from helpers.toolbox.data.readers import read_paragraphs
+from helpers.toolbox.data.readers import TEXT_SUFFIXES, read_paragraphs
+from helpers.toolbox.data.sources import data_files
 from helpers.toolbox.data.text_blocks import training_blocks
 from helpers.toolbox.hub.find import short_name
 from helpers.toolbox.hub.load import load_config
 from helpers.toolbox.hub.record import WRITES_TEXT
-from helpers.toolbox.hub.save import check_destination, save_model
+from helpers.toolbox.hub.save import check_destination
 from helpers.toolbox.runs.fingerprint import digest
 from helpers.toolbox.runs.processes import say
-from helpers.toolbox.tasks.starts import base_model, starting_point
+from helpers.toolbox.runs.snapshots import newest_record
+from helpers.toolbox.tasks.starts import base_model, choose_start, starting_point
 from helpers.toolbox.tasks.training import (
+    Card,
+    Judge,
     describe_hardware,
     off_the_devices,
-    say_facts,
+    source_name,
     train_in_folder,
 )
 from helpers.toolbox.text.perplexity import score_texts
@@ -34,15 +39,16 @@ BASELINE_CHARACTERS = 5_000_000  # bounds the memory that the trigram's counts t
 
 
 def train_lm(
-    data: str,
+    data: list[str],
     out: str,
     base: str | None,
     size_name: str | None,
-    start: str,
+    start: str | None,
     arrangement: str,
     answers_only: bool,
     block_size: int | None,
     steps: int | None,
+    encoding: str | None,
     **options: Any,  # three changes to the size, and those of `train_in_folder`
 ) -> None:
     """Split, tokenize, train, score and save. Every check comes before the training."""
@@ -51,10 +57,16 @@ def train_lm(
         raise CourseError(
             "--vocab-size is for a new tokenizer. Drop it, or choose another --start."
         )
-    everything, source, course = read_paragraphs(data), Path(data).name, setup(size_name)
+    files, source, course = data_files(data, TEXT_SUFFIXES), source_name(data), setup(size_name)
     size = replace(course.size, **{name: x for name, x in given.items() if x is not None})
-    check_destination(out)
-    base, devices = base or base_model(size), course.devices
+    checkpoints = check_destination(out) / "checkpoints"
+    # A saved run goes on as it began, whatever would be chosen for a new one.
+    before = {} if options["restart"] else newest_record(checkpoints).get("settings", {})
+    in_memory = (before and "the files" not in before) or answers_only or not is_large(files)
+    large = None if in_memory else LargeText(files, encoding)
+    everything = large.sample() if large else read_paragraphs(files, encoding=encoding)
+
+    is_given, base, devices = bool(base), base or base_model(size), course.devices
     seed, strategy = options["seed"], options["strategy"]
     positions = load_config(base, WRITES_TEXT).max_position_embeddings
     block_size = block_size or min(size.block_size, positions)
@@ -66,49 +78,53 @@ def train_lm(
 
     paragraphs, held_out = split_by_article(everything)
     texts = tokenizer_texts(paragraphs)
+    start = start or before.get("the start")
+    start = start or (
+        "new-tokenizer" if given["vocab_size"] else choose_start(base, texts, is_given)
+    )
     with off_the_devices(strategy):
-        model, tokenizer = starting_point(start, base, texts, size.vocab_size, seed=seed)
-    try:
-        blocks = training_blocks(
-            paragraphs, tokenizer, block_size, layout=arrangement, answers_only=answers_only
+        model, tokenizer = starting_point(
+            start, base, texts, size.vocab_size, seed=seed, cache=large.folder if large else None
         )
-        batches = shuffled_batches(blocks, size.batch_size, seed)
+    settings = {"the start": start, "the block size": block_size, "the layout": arrangement}
+    settings["answers only"] = answers_only
+    try:
+        if large:
+            batches, count = large.batches(tokenizer, held_out, block_size, size.batch_size, seed)
+            settings["the files"] = {"digest": large.key}
+            say(f"The tokens are kept in {large.folder}. Delete it when you have done.")
+        else:
+            blocks = training_blocks(
+                paragraphs, tokenizer, block_size, layout=arrangement, answers_only=answers_only
+            )
+            batches, count = shuffled_batches(blocks, size.batch_size, seed), len(blocks["weights"])
+            settings["the text"] = digest({"text": text} for text in tokenizer_texts(everything))
     except CourseError as error:
         raise CourseError(f"{source}: {error}") from None
     tokenizer.model_max_length = block_size  # so that whoever loads it knows what it has read
-    count = len(blocks["input_ids"])
     steps = steps or size.steps(count)
-    plan = (
-        f"{steps:,} steps of {size.batch_size} x {block_size} tokens "
-        f"({steps * size.batch_size / count:.2f} epochs), peak learning rate "
-        f"{size.learning_rate:g}, seed {seed}, on {describe_hardware(model, strategy, devices)}"
-    )
-    say(f"{len(paragraphs):,} paragraphs to train on, {len(held_out):,} held out.\n{plan}.")
-
+    amount = f"{count * block_size:,} tokens" if large else f"{len(paragraphs):,} paragraphs"
     facts = {
         "Start": STARTS[start].format(short_name(base)),
-        "Data": f"{source}: {len(paragraphs):,} paragraphs, {len(held_out):,} more held out",
-        "Training": plan + (", loss on answers only" if answers_only else ""),
+        "Data": f"{source}: {amount}, and {len(held_out):,} paragraphs held out",
+        "Training": f"{steps:,} steps of {size.batch_size} x {block_size} tokens "
+        f"({steps * size.batch_size / count:.2f} epochs), peak learning rate "
+        f"{size.learning_rate:g}, seed {seed}, on {describe_hardware(model, strategy, devices)}"
+        + (", loss on answers only" if answers_only else ""),
     }
-    settings = {
-        "the start": start,
-        "the block size": block_size,
-        "the layout": arrangement,
-        "answers only": answers_only,
-        "the text": digest({"text": text} for text in tokenizer_texts(everything)),
-    }
-    job = model, lm_loss, batches, make_optimizer(size.learning_rate, steps), steps
-    options |= {"devices": devices, "dropout": size.dropout}
-    model = train_in_folder(out, tokenizer, facts, settings, *job, **options)
 
     unseen = first_characters(held_out, size.scored_characters)
     reading = {"block_size": block_size, "batch_size": -(-size.batch_size // options["accumulate"])}
-    scores = score_texts(model, tokenizer, unseen, **reading, devices=devices, strategy=strategy)
-    trigram = Trigram(first_characters(paragraphs, BASELINE_CHARACTERS))
-    results = {
-        "Held-out text": scores,
-        "Character trigram": f"{trigram.bits_per_character(unseen):.2f} bits per character",
-    }
-    save_model(model, out, tokenizer=tokenizer, facts=facts | results)
-    say_facts(results)
-    say(f"Saved in {out}")
+    reading |= {"devices": devices, "strategy": strategy}
+
+    def score(model: Any, stride: int) -> tuple[Any, dict[str, float]]:
+        x = score_texts(model, tokenizer, unseen[::stride], **reading)
+        return x, {"loss": x.total_loss / x.tokens, "bits_per_character": x.bits_per_character}
+
+    bits = Trigram(first_characters(paragraphs, BASELINE_CHARACTERS)).bits_per_character(unseen)
+    stride = min(math.ceil(4 * sum(map(len, unseen)) / size.scored_characters), len(unseen))
+    judge = Judge(score, stride, "texts", {"Character trigram": f"{bits:.2f} bits per character"})
+    card = Card(facts, base, texts, WRITES_TEXT, source)
+    job = model, lm_loss, batches, make_optimizer(size.learning_rate, steps), steps
+    options |= {"devices": devices, "dropout": size.dropout}
+    train_in_folder(out, tokenizer, card, judge, settings, *job, **options)

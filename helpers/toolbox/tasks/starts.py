@@ -16,13 +16,18 @@ from helpers.gpt2 import GPT2
 from helpers.llama import Llama
 from helpers.toolbox.choices import STARTS
 from helpers.toolbox.course.sizes import Size
-from helpers.toolbox.data.bpe import end_id, train_tokenizer
-from helpers.toolbox.folders import PathLike, output_folder, sample_path
+from helpers.toolbox.data.bpe import encode, end_id, train_tokenizer
+from helpers.toolbox.data.rows import QUESTION
+from helpers.toolbox.folders import PathLike, locked, output_folder, sample_path
 from helpers.toolbox.hub.architectures import architecture_of
+from helpers.toolbox.hub.card import our_cards_in
+from helpers.toolbox.hub.find import short_name
 from helpers.toolbox.hub.load import load_config, load_model, load_tokenizer
 from helpers.toolbox.hub.record import WRITES_TEXT
 from helpers.toolbox.hub.save import save_model, save_tokenizer
 from helpers.toolbox.hub.vocabulary import check_fit, swap_vocabulary, vocabulary_options
+from helpers.toolbox.runs.processes import say
+from helpers.toolbox.text.languages import is_chinese
 
 CHINESE_BERT, ENGLISH_BERT = "google-bert/bert-base-chinese", "google-bert/bert-base-uncased"
 SAMPLES = "reviews_sample.csv", "pairs_sample.tsv", "travel_zh_sample.csv"
@@ -79,13 +84,6 @@ def reading_bert(size: Size, texts: Sequence[str]) -> str:
     return CHINESE_BERT if is_chinese(texts) else ENGLISH_BERT
 
 
-def is_chinese(texts: Sequence[str]) -> bool:
-    # A Chinese character says about as much as a word. Japanese uses them too, among its kana.
-    some = " ".join(text[:200] for text in texts[:: 1 + len(texts) // 1000])
-    characters, words = re.findall("[一-鿿]", some), re.findall(r"[^\W\d一-鿿]+", some)
-    return len(characters) > len(words) + len(re.findall("[ぁ-ヿ]", some))
-
-
 def _make_stand_in(samples: Sequence[str] = SAMPLES, name: str = "untrained-bert") -> str:
     text = " ".join(sample_path(file).read_text("utf-8") for file in samples).lower()
     letters = sorted(set(text + "".join(map(chr, range(33, 127)))) - set(" \t\n"))
@@ -99,14 +97,44 @@ def _make_stand_in(samples: Sequence[str] = SAMPLES, name: str = "untrained-bert
     return str(save_model(Bert(config, rngs=nnx.Rngs(0)), folder, tokenizer=tokenizer))
 
 
+def choose_start(base: PathLike, texts: Sequence[str], may_be_own: bool) -> str:
+    """A model keeps its tokenizer if that suits the text, or if the course has saved the two."""
+    folder, tokenizer = Path(base).expanduser(), load_tokenizer(base)
+    some = [text[:2000] for text in texts[:: 1 + len(texts) // 500]]
+    ids = [x for row in encode(tokenizer, some) for x in row]
+    known = len(ids) - ids.count(tokenizer.unk_token_id)
+    # GPT-2 gets over 4 bytes of English into a token, and under 1.5 of Chinese.
+    suits = known >= 0.95 * len(ids) and len("".join(some).encode()) >= 2 * len(ids)
+    if suits or (may_be_own and (our_cards_in(folder) or QUESTION in tokenizer.get_added_vocab())):
+        return "same-tokenizer"
+    say(
+        f"The tokenizer of {short_name(base)} does not suit this text, so a new one is trained. "
+        "To keep it, add --start same-tokenizer."
+    )
+    return "new-tokenizer"
+
+
 def starting_point(
-    start: str, base: PathLike, texts: Sequence[str], vocab_size: int, *, seed: int = 0
+    start: str,
+    base: PathLike,
+    texts: Sequence[str],
+    vocab_size: int,
+    *,
+    seed: int = 0,
+    cache: Path | None = None,
 ) -> tuple[Any, PreTrainedTokenizerFast]:
     """A model and its tokenizer for one of the three `STARTS`. A new one learns from `texts`."""
+
+    def new_tokenizer() -> PreTrainedTokenizerFast:
+        if not cache:
+            return train_tokenizer(texts, vocab_size)
+        with locked(cache):
+            return cached_tokenizer(texts, vocab_size, cache / f"tokenizer-{vocab_size}")
+
     if start not in STARTS:
         raise CourseError(f"There is no start {start!r}. Choose {', '.join(STARTS)}.")
     if start == "scratch":
-        tokenizer, config = train_tokenizer(texts, vocab_size), load_config(base, WRITES_TEXT)
+        tokenizer, config = new_tokenizer(), load_config(base, WRITES_TEXT)
         config.update(vocabulary_options(config, tokenizer))
         return architecture_of(config).plain.model_class(config, rngs=nnx.Rngs(seed)), tokenizer
     old = load_tokenizer(base)
@@ -117,7 +145,7 @@ def starting_point(
         model = load_model(base, eos_token_id=ends if is_listed else end_id(old))
         check_fit(model.config, old)
         return model, old
-    model, tokenizer = load_model(base), train_tokenizer(texts, vocab_size)
+    model, tokenizer = load_model(base), new_tokenizer()
     return swap_vocabulary(model, old, tokenizer), tokenizer
 
 

@@ -1,26 +1,58 @@
-"""What every training task does about devices, checkpoints and being interrupted."""
+"""What every training task does, once it has a model and batches: train, score and save."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 from transformers import PreTrainedTokenizerFast
 
+from helpers._errors import CourseError
+from helpers.loop import History
+from helpers.toolbox.data.sources import Paths, listed
 from helpers.toolbox.folders import PathLike, write_whole
+from helpers.toolbox.hub.card import inherited_metadata, score_metadata
+from helpers.toolbox.hub.find import short_name
 from helpers.toolbox.hub.formats import FORMATS
 from helpers.toolbox.hub.reading import formats_in
+from helpers.toolbox.hub.replacing import WriteError
 from helpers.toolbox.hub.save import save_model
 from helpers.toolbox.runs.devices import Devices
+from helpers.toolbox.runs.logs import RunLog, in_words
 from helpers.toolbox.runs.placement import OnMesh, choose_placement
 from helpers.toolbox.runs.processes import is_first, say
 from helpers.toolbox.runs.resuming import Checkpoints, Restart
-from helpers.toolbox.runs.snapshots import checksum
+from helpers.toolbox.runs.snapshots import checksum, newest_record
 from helpers.toolbox.runs.train import train
-from helpers.toolbox.show.progress import progress_bar
+from helpers.toolbox.runs.validation import best_step
+from helpers.toolbox.text.languages import language_of
 
 LEAST_STEPS = 30  # however little data there is
+
+
+class Judge(NamedTuple):
+    """How a task scores a model on what it holds out."""
+
+    score: Callable[[Any, int], tuple[Any, dict[str, float]]]  # on every nth: to show, and to log
+    stride: int  # that n for validation, so that it takes little of the run's time
+    things: str  # such as "questions"
+    baselines: Mapping[str, object]
+
+
+class Card(NamedTuple):
+    """What the model card says, beside the scores."""
+
+    facts: Mapping[str, object]
+    base: PathLike
+    texts: Sequence[str]  # to tell the language by
+    task: str
+    source: str
+
+
+def source_name(data: Paths) -> str:
+    first, *others = map(short_name, listed(data))
+    return f"{first} and {len(others):,} more" if others else first
 
 
 def off_the_devices(strategy: str | None) -> AbstractContextManager[Any]:
@@ -42,33 +74,97 @@ def describe_hardware(model: Any, strategy: str | None, devices: Devices) -> str
 def train_in_folder(
     out: PathLike,
     tokenizer: PreTrainedTokenizerFast,
-    facts: Mapping[str, object],  # for the model card
+    card: Card,
+    judge: Judge,
     settings: Mapping[str, Any],  # that a resumed run has to share
     *arguments: Any,  # for `train`, as are the options
     save_every: int | None,
     restart: Restart,
+    evaluations: int | None,
+    patience: int | None,
+    language: str | None,
     **options: Any,
-) -> Any:
-    """The trained model. If interrupted, it saves one, but never over a finished one."""
-    folder = Path(out) / "checkpoints"
-    keep = Checkpoints(folder, every=save_every, restart=restart, settings=settings, report=say)
-    run = train(*arguments, on_step=progress_bar(), checkpoints=keep, **options)
-    if run.history.step == run.history.steps:
-        return run.model
+) -> tuple[Any, Any]:
+    """The saved model and its scores. If interrupted, it saves one, but not over a finished one."""
+    out, stride = Path(out).expanduser(), 1 if patience else judge.stride
+    log, later = RunLog(out / "logs"), list[str]()
+    about = inherited_metadata(card.base) | {"language": language or language_of(card.texts)}
 
-    out = Path(out).expanduser()
-    weights, note = out / FORMATS["safetensors"].whole, out / "checkpoints" / "unfinished.crc32"
-    is_unfinished = (
-        note.exists() and weights.exists() and note.read_bytes() == b"%d" % checksum(weights)
-    )
-    folder = note.with_name("unfinished-model") if formats_in(out) and not is_unfinished else out
-    facts = {**facts, "Stopped early": f"after step {run.history.step:,}, and not scored"}
-    save_model(run.model, folder, tokenizer=tokenizer, facts=facts)
-    if is_first() and folder == out and weights.exists():
-        write_whole(note, b"%d" % checksum(weights))
-    say(f"The unfinished model is in {folder}")
-    raise KeyboardInterrupt
+    def report(message: str) -> None:  # if the model cannot be saved either, one message will do
+        later.append(message) if 0 < log.history.step == log.history.steps else say(message)
+
+    say_facts(card.facts)
+    keeping: dict[str, Any] = {
+        "every": save_every,
+        "restart": restart,
+        "settings": settings,
+        "report": report,
+    }
+    options |= {"checkpoints": Checkpoints(out / "checkpoints", **keeping), "on_step": log}
+    options |= {"patience": patience, "evaluations": evaluations or (10 if patience else 4)}
+    try:
+        run = train(*arguments, score=lambda model: judge.score(model, stride)[1], **options)
+        history = log.history = run.history
+    finally:  # a run that diverged is the one whose curve is wanted most
+        try:
+            log.finish()
+        except OSError as error:
+            later.append(f"The logs could not be written to {log.folder}: {error.strerror}.")
+
+    def save(folder: Path, results: Mapping[str, object], scores: Mapping[str, Any]) -> None:
+        facts, metadata = {**card.facts, **results}, {**about, **scores}
+        try:
+            save_model(run.model, folder, tokenizer=tokenizer, facts=facts, metadata=metadata)
+        except WriteError as error:
+            raise _not_saved(error, out / "checkpoints", history) from None
+
+    if history.step < history.steps:
+        stopped = {"Stopped early": f"after step {history.step:,}, and not scored"}
+        _save_unfinished(out, lambda folder: save(folder, stopped, {}))
+        raise KeyboardInterrupt
+
+    shown, numbers = judge.score(run.model, 1)
+    part = f" (on one in {stride} of the held-out {judge.things})" if stride > 1 else ""
+    results: dict[str, object] = {"Before training": in_words(history.scores[0]) + part}
+    if patience:
+        results["Kept"] = f"the model of step {best_step(history):,}, the best of {history.step:,}"
+        results[f"Validation {judge.things}, which chose it and so flatter it"] = shown
+    else:
+        results[f"Held-out {judge.things}"] = shown
+    results |= judge.baselines
+    split = "validation" if patience else "test"
+    say_facts(results)
+    save(out, results, score_metadata(card.task, card.source, split, numbers))
+    say(*later, f"Saved in {out}, with the run's losses and scores in {log.folder}")
+    return run.model, shown
 
 
 def say_facts(facts: Mapping[str, object]) -> None:
     say(*(f"{name}: {value}" for name, value in facts.items()))
+
+
+def _save_unfinished(out: Path, save: Callable[[Path], None]) -> None:
+    weights, note = out / FORMATS["safetensors"].whole, out / "checkpoints" / "unfinished.crc32"
+    is_unfinished = (
+        note.exists() and weights.exists() and note.read_bytes() == b"%d" % checksum(weights)
+    )
+    save(
+        folder := note.with_name("unfinished-model")
+        if formats_in(out) and not is_unfinished
+        else out
+    )
+    if is_first() and folder == out and weights.exists():
+        write_whole(note, b"%d" % checksum(weights))
+    say(f"The unfinished model is in {folder}")
+
+
+def _not_saved(error: WriteError, checkpoints: Path, history: History) -> CourseError:
+    saved = newest_record(checkpoints).get("history", {"loss": {0: None}})
+    if all(history.loss.get(int(step), 0) == x for step, x in saved["loss"].items()):
+        way_on = (
+            f"The run is safe up to step {saved['step']:,}, in {checkpoints}. Make room, and give "
+            "the same command again, without --restart."
+        )
+    else:  # there is none, or only that of the run before a restart
+        way_on = "This run has no checkpoint. Make room or choose another folder, and train again."
+    return CourseError(f"{error.problem} {way_on}")

@@ -35,8 +35,8 @@ def print_answer(folder: str, **options: Any) -> None:
     print(ask(load_model(folder), load_tokenizer(folder), **options))
 
 
-def print_perplexity(folder: str, data: str, **options: Any) -> None:
-    text = read_text(Path(data).expanduser())
+def print_perplexity(folder: str, data: str, encoding: str | None, **options: Any) -> None:
+    text = read_text(Path(data).expanduser(), encoding)
     print(sliding_perplexity(load_model(folder), load_tokenizer(folder), text, **options))
 
 

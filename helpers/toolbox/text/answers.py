@@ -5,18 +5,19 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from transformers import PreTrainedTokenizerFast
 
 from helpers._errors import CourseError
-from helpers.toolbox.data.bpe import encode, token_bytes
+from helpers.toolbox.data.bpe import encode, is_byte_level
 from helpers.toolbox.data.paragraphs import Paragraph, Question, check_paragraphs, overlap
 from helpers.toolbox.data.rows import ANSWER, CLAUSE_END, QUESTION, SENTENCE_END
+from helpers.toolbox.hub.vocabulary import separator_ends
 from helpers.toolbox.runs.devices import Devices
+from helpers.toolbox.text.copying import ByteSpeller, TokenSpeller, copy_spans
 from helpers.toolbox.text.generation import check_text, check_writer, encode_prompts, generate
 from helpers.toolbox.text.options import checked_options
 from helpers.toolbox.text.pointing import find_answers, points_at_answers
-from helpers.toolbox.text.writers import Writer, end_ids, in_batches
+from helpers.toolbox.text.writers import end_ids, in_batches
 
 LEAST_WINDOW = 16  # tokens of the paragraph, however long the question is
 
@@ -85,12 +86,13 @@ def answer_questions(
         return generate(
             model, tokenizer, prompts, batch_size=batch_size, devices=devices, **options
         )
-    if not len(end_ids(model)):
+    if not len(end_ids(model)) and not separator_ends(tokenizer):
         raise CourseError("To copy a span, a model has to end it. Load it with eos_token_id=.")
-    speller, encoded = Speller(tokenizer), encode_prompts(model, tokenizer, prompts)
+    speller = ByteSpeller(tokenizer) if is_byte_level(tokenizer) else TokenSpeller(tokenizer)
+    encoded, ends = encode_prompts(model, tokenizer, prompts), separator_ends(tokenizer)
     spans: dict[int, str] = {}
     for numbers, writer in in_batches(
-        model, encoded, checked_options(options), batch_size, devices
+        model, encoded, checked_options(options), batch_size, devices, ends
     ):
         copied = copy_spans(writer, [windows[number] for number in numbers], speller)
         spans.update(zip(numbers, copied, strict=True))
@@ -124,44 +126,3 @@ def best_window(context: str, question: str, tokenizer: PreTrainedTokenizerFast,
 
 def ends_of(pattern: re.Pattern[str], text: str) -> list[int]:
     return sorted({match.end() for match in pattern.finditer(text)} - {0} | {len(text)})
-
-
-class Speller:
-    """A vocabulary as bytes, since an answer may begin or end inside one of its text's tokens."""
-
-    def __init__(self, tokenizer: PreTrainedTokenizerFast) -> None:
-        ordinary = set(range(len(tokenizer))) - set(tokenizer.all_special_ids)
-        self.bytes_of = {number: token_bytes(tokenizer, number) for number in ordinary}
-        self.token_of = {piece: number for number, piece in self.bytes_of.items()}
-        self.longest = max(map(len, self.token_of))
-
-    def choices(self, text: bytes, written: bytes) -> tuple[set[int], bool]:
-        """The tokens that keep `written` a span of `text`, and whether it may end here."""
-
-        def is_boundary(place: int) -> bool:
-            # In UTF-8, only a character's later bytes are 10xxxxxx.
-            return place == len(text) or text[place] >> 6 != 0b10
-
-        starts = [i for i in range(len(text)) if text.startswith(written, i) and is_boundary(i)]
-        ends = [start + len(written) for start in starts]
-        pieces = {
-            text[end:stop]
-            for end in ends
-            for stop in range(end + 1, min(end + self.longest, len(text)) + 1)
-        }
-        tokens = {self.token_of[piece] for piece in pieces & self.token_of.keys()}
-        return tokens, not tokens or (bool(written) and any(map(is_boundary, ends)))
-
-
-def copy_spans(writer: Writer, texts: list[str], speller: Speller) -> list[str]:
-    """Continue each prompt of `writer` with a span of its text, one likeliest token at a time."""
-    sources, written = [text.encode() for text in texts], [b""] * len(texts)
-    while not writer.is_done:
-        permitted = np.zeros((len(texts), writer.vocabulary), bool)
-        for row, source in enumerate(sources):
-            tokens, may_end = speller.choices(source, written[row])
-            permitted[row, list(tokens)], permitted[row, writer.end_ids] = True, may_end
-        written = [
-            b"".join(speller.bytes_of[x] for x in ids) for ids in writer.advance(1, permitted)
-        ]
-    return [span.decode(errors="ignore") for span in written]  # the limit may cut a character

@@ -4,19 +4,23 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from tokenizers import decoders
 from transformers import PreTrainedTokenizerFast
 
 from helpers._checks import check_causal_lm
 from helpers._errors import CourseError
 from helpers.layers import CausalLM
 from helpers.toolbox.data.bpe import encode, end_id, start_ids
-from helpers.toolbox.hub.vocabulary import check_fit
+from helpers.toolbox.hub.vocabulary import check_fit, separator_ends
 from helpers.toolbox.notices import notice
 from helpers.toolbox.runs.devices import Devices
 from helpers.toolbox.text.options import checked_options
 from helpers.toolbox.text.writers import Ids, in_batches
 
 BROKEN = "\ufffd"  # what decoding gives for bytes that are not a whole character
+# WordPiece puts a space between any two words, and takes each Chinese character for a word.
+WIDE = "[\u2014-\u2026\u2e80-\u9fff\uf900-\ufaff\ufe30-\uffef\U00020000-\U0003ffff]"
+WORDPIECE_MARKS = re.compile(f"^##|(?<={WIDE}) | (?={WIDE})")
 
 
 def generate(
@@ -35,6 +39,7 @@ def generate(
     `early_stopping`. `repetition_penalty` works with all three. docs/inference.md has the details.
     """
     ids = encode_prompts(model, tokenizer, [prompts] if isinstance(prompts, str) else prompts)
+    options = {"ends": separator_ends(tokenizer)} | options
     new_ids = generate_ids(model, ids, batch_size=batch_size, devices=devices, **options)
     return [continuation(tokenizer, *both) for both in zip(ids, new_ids, strict=True)]
 
@@ -49,6 +54,7 @@ def stream(
 ) -> Iterator[str]:
     """What `generate` gives for one prompt, as it is written, and only in whole characters."""
     (ids,) = encode_prompts(model, tokenizer, [prompt])
+    options = {"ends": separator_ends(tokenizer)} | options
     return stream_ids(model, tokenizer, ids, after=ids, devices=devices, **options)
 
 
@@ -99,6 +105,8 @@ def generate_ids(
 def continuation(tokenizer: PreTrainedTokenizerFast, after: Ids, new: Ids) -> str:
     """The text that `new` adds. Some tokenizers would drop its first space if it stood alone."""
     before, whole = (tokenizer.backend_tokenizer.decode(ids) for ids in (after, after + new))
+    if isinstance(tokenizer.backend_tokenizer.decoder, decoders.WordPiece):
+        before, whole = (WORDPIECE_MARKS.sub("", text) for text in (before, whole))
     return whole[len(before) :].rstrip(BROKEN)  # the last token may stop inside a character
 
 

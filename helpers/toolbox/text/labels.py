@@ -9,9 +9,11 @@ from flax import nnx
 from jax import Array
 from transformers import PreTrainedTokenizerFast
 
+from helpers._checks import check_count, usable_positions
 from helpers._errors import CourseError
 from helpers.losses import class_logits
 from helpers.toolbox.data.examples import Examples, encode_examples, sorted_batches
+from helpers.toolbox.notices import first_few, in_notebook, notice, waiting
 from helpers.toolbox.runs.devices import Devices
 from helpers.toolbox.runs.memory import READING_ADVICE, advice_if_out_of_memory
 from helpers.toolbox.runs.prepared import Prepared
@@ -29,7 +31,11 @@ def predict(
     """The logits [examples, classes], in the order that the examples came in."""
     if not len(examples):
         raise CourseError("There are no examples to predict.")
-    batches = sorted_batches(examples, batch_size)
+    check_count("The batch size", batch_size)
+    total = -(-len(examples) // batch_size)
+    batches = waiting(
+        sorted_batches(examples, batch_size), "Predicting", total=total, disable=in_notebook()
+    )
     outputs = Prepared(model, strategy, devices).outputs(_rows_and_logits, batches)
     rows, weights, logits = map(np.concatenate, zip(*outputs, strict=True))
     return logits[weights > 0][np.argsort(rows[weights > 0])]  # not those that only fill a batch
@@ -42,17 +48,25 @@ def classify(
     text_pairs: str | Sequence[str] | None = None,
     *,
     devices: Devices | None = None,
-) -> list[str]:
-    """The name of the likeliest class for each text, or for each pair."""
+    probabilities: bool = False,
+) -> list[Any]:
+    """The name of the likeliest class for each text, or for each pair.
+
+    With `probabilities`, each gets a dict from every class's name to its probability instead.
+    """
     if not hasattr(model, "labels"):
         raise CourseError("classify needs a BertClassifier. For a head of your own, use predict.")
     given = {"text": texts} if text_pairs is None else {"text": texts, "text_pair": text_pairs}
-    columns = {name: [x] if isinstance(x, str) else list(x) for name, x in given.items()}
-    max_length = min(tokenizer.model_max_length, model.config.max_position_embeddings)
+    columns = {name: [x] if isinstance(x, str | float) else list(x) for name, x in given.items()}
+    max_length = min(tokenizer.model_max_length, usable_positions(model.config))
     if not len(examples := encode_examples(columns, tokenizer, max_length)):
         return []
     logits = predict(model, examples, batch_size=min(len(examples), 32), devices=devices)
-    return [model.labels[number] for number in logits.argmax(axis=1)]
+    names = model.labels
+    if probabilities:
+        chances = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
+        return [dict(zip(names, row, strict=True)) for row in chances.tolist()]
+    return [names[number] for number in logits.argmax(axis=1)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -95,6 +109,17 @@ def score_labels(true: Any, predicted: Any, labels: Sequence[str]) -> LabelScore
     confusion = np.zeros((len(labels), len(labels)), int)
     np.add.at(confusion, (true.astype(int), predicted.astype(int)), 1)
     return LabelScores(confusion, list(labels))
+
+
+def mention_missed_classes(scores: LabelScores, advice: str = "") -> None:
+    """Accuracy hides a rare class: with 95 rows to 5, never finding it scores 95%."""
+    counts = zip(
+        scores.labels, scores.confusion.sum(axis=1), scores.confusion.sum(axis=0), strict=True
+    )
+    if missed := [
+        f"{name!r} ({true:,} examples)" for name, true, said in counts if true and not said
+    ]:
+        notice(f"The model never predicted {first_few(missed)}. {advice}".strip())
 
 
 def _rows_and_logits(model: Any, batch: Any) -> tuple[Array, ...]:

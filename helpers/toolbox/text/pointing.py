@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from transformers import PreTrainedTokenizerFast
 
-from helpers._checks import check_count
+from helpers._checks import check_count, usable_positions
 from helpers._errors import CourseError
 from helpers.loaders import Batch, ordered_batches
 from helpers.losses import span_logits
@@ -15,6 +15,7 @@ from helpers.spans import WindowLogits, best_span, window_starts
 from helpers.toolbox.data.paragraphs import Paragraph
 from helpers.toolbox.data.windows import Asked, encode_questions, window_batch
 from helpers.toolbox.hub.vocabulary import check_fit
+from helpers.toolbox.notices import in_notebook, waiting
 from helpers.toolbox.runs.devices import Devices
 from helpers.toolbox.runs.memory import READING_ADVICE, advice_if_out_of_memory
 from helpers.toolbox.runs.prepared import Prepared
@@ -65,7 +66,7 @@ def find_answers(
         max_answer_tokens = getattr(config, "max_answer_tokens", LONGEST_ANSWER)
     check_count("max_answer_tokens", max_answer_tokens)
     may_abstain = getattr(config, "may_abstain", False) if may_abstain is None else may_abstain
-    length = min(max_length or tokenizer.model_max_length, config.max_position_embeddings)
+    length = min(max_length or tokenizer.model_max_length, usable_positions(config))
     questions = encode_questions(paragraphs, tokenizer, length)
     windows = [(x, at) for x in questions for at in window_starts(len(x.ids), x.room)]
 
@@ -74,7 +75,9 @@ def find_answers(
         batch_size = ready.where.batch_parts * (
             1 if ready.where.devices[0].platform == "cpu" else 32
         )
-    for outputs in ready.outputs(_rows_and_span_logits, _by_length(windows, length, batch_size)):
+    batches = list(_by_length(windows, length, batch_size))
+    batches = waiting(batches, "Answering", disable=in_notebook())
+    for outputs in ready.outputs(_rows_and_span_logits, batches):
         for row, weight, start, end in zip(*outputs, strict=True):
             if weight:
                 asked, at = windows[row]
@@ -103,4 +106,6 @@ def _in_characters(asked: Asked, span: tuple[int, int] | None, confidence: float
     start, end = (
         (int(asked.offsets[span[0], 0]), int(asked.offsets[span[1], 1])) if span else (0, 0)
     )
+    text = asked.context[start:end]  # a SentencePiece token begins with the space before its word
+    start += len(text) - len(text.lstrip())
     return FoundAnswer(asked.context[start:end], start, end, confidence)

@@ -4,6 +4,8 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from helpers.toolbox.data.fields import checked_texts
+
 DISCOUNT = 0.75  # taken off each count, and given to characters not yet seen in that context
 CHARACTERS = 0x110000  # all of Unicode, so that nothing has probability zero
 
@@ -36,7 +38,7 @@ class Trigram:
 
 
 def _with_contexts(texts: Sequence[str]) -> Iterator[tuple[str, str]]:
-    for text in texts:
+    for text in checked_texts(texts):
         padded = "\0\0" + text
         for index, character in enumerate(text):
             yield padded[index : index + 2], character

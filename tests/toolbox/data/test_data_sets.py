@@ -102,8 +102,9 @@ def test_folders_and_parquet_files(repositories, tmp_path, monkeypatch):
         again = read_labelled(path)
         assert again[:] == data[:] and again.features["label"].names == YELP_NAMES
     assert len(read_labelled(tmp_path / "two", split="test")) == 1
-    with pytest.raises(CourseError, match="holds no saved data set"):
-        read_labelled(tmp_path)
+    (tmp_path / "none").mkdir()
+    with pytest.raises(CourseError, match="folder with no data in it"):
+        read_labelled(tmp_path / "none")
 
 
 def test_the_lessons_sets_come_from_the_hub(hub, capsys):

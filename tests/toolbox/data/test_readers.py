@@ -176,7 +176,8 @@ def test_json_that_is_cut_anywhere_is_called_cut_off(tmp_path_factory, length, e
 def test_paths_that_are_not_readable_files(tmp_path):
     huge = write(tmp_path, "{}")
     os.truncate(huge, MAX_FILE_BYTES + 1)
-    for path, message in [(tmp_path, "folder"), (tmp_path / "x", "no such"), (huge, "500 MB")]:
+    too_large = "holds 500,000,001 bytes, and the limit is 500,000,000"
+    for path, message in [([], "is empty"), (tmp_path / "x", "no such"), (huge, too_large)]:
         with pytest.raises(CourseError, match=message):
             read_qa(path)
 

@@ -51,10 +51,12 @@ def test_a_run_killed_again_and_again_ends_bit_for_bit_the_same(task, tmp_path, 
 
     assert main(command(task, tmp_path / "unbroken", "--save-every", "99")) == 0
     ours, theirs = (
-        {name: x for name, x in contents(folder).items() if "checkpoints" not in name}
+        {name: x for name, x in contents(folder).items() if not re.search("checkp|tfevents", name)}
         for folder in (out, tmp_path / "unbroken")
     )
-    assert ours == theirs and "model.safetensors" in ours
+    assert ours == theirs and {"model.safetensors", "logs/history.csv", "logs/history.png"} < set(
+        ours
+    )
     assert 'dropout": true' in (out / "checkpoints/step-00000014/run.json").read_text("utf-8")
 
 
@@ -65,7 +67,7 @@ def test_other_settings_need_restart_and_ctrl_c_spares_a_finished_model(
     def interrupted(*more):
         with monkeypatch.context() as patch:
             press = lambda history: history.step == 3 and signal.raise_signal(signal.SIGINT)  # noqa: E731
-            patch.setattr("helpers.toolbox.tasks.training.progress_bar", lambda: press)
+            patch.setattr("helpers.toolbox.runs.logs.progress_bar", lambda: press)
             return main(command(task, tmp_path, *more))
 
     assert interrupted() == 130

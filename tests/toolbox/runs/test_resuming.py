@@ -207,7 +207,6 @@ def test_restart_discards_the_old_run_only_once_the_new_one_is_saved(saved):
     assert names_in(saved.folder) == ["step-00000002"]
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning", "ignore:coroutine")
 def test_a_full_disk_costs_neither_the_run_nor_its_earlier_snapshots(saved, unbroken):
     before, said = contents(saved.folder), []
     with full_disk_after(400):
@@ -215,6 +214,7 @@ def test_a_full_disk_costs_neither_the_run_nor_its_earlier_snapshots(saved, unbr
     gc.collect()  # of the writes that Orbax gave up
     assert_same_run(finished, unbroken)
     assert contents(saved.folder) == before and "Step 8 could not be saved" in said[1]
+    assert len(said) == 2  # once, and not again at steps 10 and 12
 
 
 def test_weights_that_are_not_finite_are_never_saved(tmp_path):

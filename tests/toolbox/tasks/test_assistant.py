@@ -42,8 +42,8 @@ def test_it_learns_every_turn_and_stops_and_its_score_is_that_of_real_replies(tr
     model, tokenizer = helpers.load_model(folder), helpers.load_tokenizer(folder)
     prompts = [chat[:end] for chat in TALKS for end in (1, 3)]
     assert helpers.chat(model, tokenizer, prompts) == ["hot", "dry", "冷", "wet"]
-    assert re.search(r"before training: loss \S+ 0.0% of 6", printed)
-    assert re.search(r"after training: loss \S+ 66.7% of 6", printed)
+    assert re.search(r"Before training: loss \S+ exact replies 0.0%", printed)
+    assert re.search(r"Held-out conversations: loss \S+ 66.7% of 6", printed)
     assert "most common reply: 16.7%" in printed and "66.7%" in (folder / "README.md").read_text(
         "utf-8"
     )
@@ -122,5 +122,6 @@ def test_rank_zero_trains_everything_and_no_prompt_is_on_both_sides(course, tmp_
 def test_a_mistake_is_named_before_any_training(options, message, course, tmp_path, capsys):
     places = {"out": tmp_path / "out", "one": write(tmp_path / "a.jsonl", TALKS[:1] * 2)}
     options = [x.format(**places, gpt2=helpers.base_model(course.size)) for x in options]
-    assert main([*TRAINING_COMMANDS["chat"], "--out", str(places["out"]), *options]) == 1
+    command = ["train-chat"] if "--data" in options else TRAINING_COMMANDS["chat"]
+    assert main([*command, "--out", str(places["out"]), *options]) == 1
     assert message in capsys.readouterr().err and not places["out"].exists()

@@ -141,7 +141,8 @@ def test_mistakes_get_one_message_before_training(
     monkeypatch.setattr(training, "train", lambda *a, **k: pytest.fail("it began to train"))
     (folder / "one_class.csv").write_text("text,label\na b,1\nc d,1", "utf-8")
     (folder / "unseen.csv").write_text("text,text_pair,label\na,b,1\nc,d,7", "utf-8")
-    assert main(["train-classifier", "--data", PAIRS, "--out", "out", *options]) == 1
+    data = [] if "--data" in options else ["--data", PAIRS]
+    assert main(["train-classifier", *data, "--out", "out", *options]) == 1
     assert message in capsys.readouterr().err.splitlines()[-1]
     assert not (folder / "out").exists()
 

@@ -15,7 +15,7 @@ import helpers
 from helpers import CourseError, Paragraph, answer_questions, score_answers, sliding_perplexity
 from helpers.toolbox.data.paragraphs import Answer, Question
 from helpers.toolbox.text import answers
-from helpers.toolbox.text.answers import Speller
+from helpers.toolbox.text.copying import ByteSpeller
 
 
 def asking(*known):
@@ -96,17 +96,18 @@ def test_every_span_can_be_written_and_nothing_else(tokenizer, speller, text, da
     raw = text.encode()
     start = data.draw(st.integers(0, len(text) - 1))
     span, written = text[start : data.draw(st.integers(start + 1, len(text)))], b""
-    for token in tokenizer.encode(span):  # as in training: apart from the text around it
-        tokens, _ = speller.choices(raw, written)
+    ids = tokenizer.encode(span)  # as in training: apart from the text around it
+    for at, token in enumerate(ids):
+        tokens, _ = speller.choices(text, ids[:at])
         assert token in tokens and all(written + speller.bytes_of[x] in raw for x in tokens)
         written += speller.bytes_of[token]
         is_whole = written.decode(errors="ignore").encode() == written
-        assert speller.choices(raw, written)[1] == is_whole
+        assert speller.choices(text, ids[: at + 1])[1] == is_whole
 
 
 @pytest.fixture(scope="module")
 def speller(tokenizer):
-    return Speller(tokenizer)
+    return ByteSpeller(tokenizer)
 
 
 def test_even_an_untrained_model_copies_a_span_on_any_devices(course, model, tokenizer, sample):

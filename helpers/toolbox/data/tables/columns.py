@@ -37,15 +37,15 @@ def find_columns(
     table: Table, text: Sequence[Column], label: Column | None
 ) -> tuple[list[int], int]:
     """The places of the text columns and of the label: as given, or else as is likely."""
-    texts = [_look_up(table, column) for column in text]
-    at = _find_label(table, texts) if label is None else _look_up(table, label)
-    texts = texts or _find_texts(table, at)
+    texts = [look_up(table, column) for column in text]
+    at = _find_label(table, texts) if label is None else look_up(table, label)
+    texts = texts or find_texts(table, at)
     if len({*texts, at}) <= len(texts):
         raise CourseError(f"One column of {table.source} is chosen twice. {_listing(table)}")
     return texts, at
 
 
-def _look_up(table: Table, column: Column) -> int:
+def look_up(table: Table, column: Column) -> int:
     header = table.header or []
     if isinstance(column, str) and (key := name_key(column) or column):
         places = [at for at, name in enumerate(header) if name == column]
@@ -89,7 +89,7 @@ def _find_label(table: Table, texts: list[int]) -> int:
     return found[0]
 
 
-def _find_texts(table: Table, label: int) -> list[int]:
+def find_texts(table: Table, label: int | None) -> list[int]:
     keys = {at: name_key(name) for at, name in enumerate(table.header or []) if at != label}
     values = {at: values_of(table, at) for at in keys}
     prose = [at for at, x in values.items() if are_prose(x)]

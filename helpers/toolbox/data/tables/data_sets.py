@@ -9,9 +9,11 @@ from typing import Any
 from helpers._errors import CourseError
 from helpers.toolbox.data.downloads import server_trouble
 from helpers.toolbox.data.files import read_parquet
-from helpers.toolbox.data.tables.table import Table, TableRow, choose_split
+from helpers.toolbox.data.tables.table import Table, TableRow, choose_split, table_of
 from helpers.toolbox.folders import data_folder
 from helpers.toolbox.notices import option
+
+SAVED = "state.json", "dataset_dict.json"  # what `save_to_disk` writes
 
 
 def parquet_table(path: Path) -> Table:
@@ -26,17 +28,17 @@ def parquet_table(path: Path) -> Table:
     return _table(str(path), arrow.to_pydict(), classes)
 
 
+def is_data_set(folder: Path) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in (*SAVED, "*.parquet", "*/*.parquet"))
+
+
 def folder_table(folder: Path, subset: str | None, split: str | None) -> Table:
     """From `save_to_disk`, or from a copy of a data set's repository on the Hub."""
     import datasets  # here, so that lessons which need no data set start sooner
 
-    if (folder / "state.json").exists() or (folder / "dataset_dict.json").exists():
+    if any((folder / name).exists() for name in SAVED):
         with _explained(str(folder)):
             return _from_data_set(datasets.load_from_disk(str(folder)), str(folder), split)
-    if not any(folder.glob("*.parquet")) and not any(folder.glob("*/*.parquet")):
-        raise CourseError(
-            f"{folder} is a folder, but holds no saved data set. Give the path of one file in it."
-        )
     return hub_table(str(folder), subset, split)
 
 
@@ -66,18 +68,29 @@ def _table(source: str, columns: dict[str, list[Any]], classes: dict[str, list[s
     rows = [
         TableRow(n, list(cells)) for n, cells in enumerate(zip(*columns.values(), strict=True), 1)
     ]
-    return Table(source, "row", rows, list(columns), classes)
+    return table_of(source, "row", rows, list(columns), classes=classes)
 
 
 @contextlib.contextmanager
-def _explained(name: str) -> Iterator[None]:
-    """Turns the library's errors into ours, and hides its progress bars, which are widgets."""
+def without_bars() -> Iterator[None]:
+    """The library's progress bars are widgets."""
     import datasets
 
     had_bars = datasets.is_progress_bar_enabled()
     datasets.disable_progress_bars()
     try:
         yield
+    finally:
+        if had_bars:
+            datasets.enable_progress_bars()
+
+
+@contextlib.contextmanager
+def _explained(name: str) -> Iterator[None]:
+    """Turns the library's errors into ours."""
+    try:
+        with without_bars():
+            yield
     except CourseError:
         raise
     except Exception as error:  # it lets through those of HTTP, Arrow and JSON libraries
@@ -92,6 +105,3 @@ def _explained(name: str) -> Iterator[None]:
             remedy = "If it is a file, check the path. If it is on the Hub, check its name and "
             remedy += "the network; a private one needs `hf auth login`."
         raise CourseError(f"Cannot load the data set {name} ({reason}). {remedy}") from None
-    finally:
-        if had_bars:
-            datasets.enable_progress_bars()

@@ -10,12 +10,13 @@ from pathlib import Path
 
 from helpers._errors import CourseError
 from helpers.toolbox.data.files import MAX_FILE_BYTES
-from helpers.toolbox.data.tables.table import Table, TableRow, filled
+from helpers.toolbox.data.tables.table import Table, TableRow, filled, table_of
 
 SEPARATORS = "\t;|,"  # the rarer in prose, the earlier
 
 
-def delimited_table(text: str, path: Path) -> Table:
+def delimited_table(text: str, path: Path, may_be_one: bool = False) -> Table:
+    """With `may_be_one`, a file that no separator fits well is one column."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
     if declared := re.match(r'"?sep=(.)"?\n', text, re.I):  # Excel's own hint
         text, separator = "\n" + text[declared.end() :], declared[1]
@@ -26,37 +27,41 @@ def delimited_table(text: str, path: Path) -> Table:
         text, separator = re.sub(r"(?m)^(__label__\S+) +", "\\1\t", text), "\t"
     else:
         separator = max(SEPARATORS, key=lambda separator: _fit(text, separator))
-        if not _fit(text, separator):
+        in_first = separator in text.lstrip().partition("\n")[0] and path.suffix.lower() != ".txt"
+        if may_be_one and _fit(text, separator) < (0.01 if in_first else 0.9):
+            separator = "\0"  # which no text holds
+        elif not _fit(text, separator):
             raise CourseError(
                 f"{path} has only one column. Columns must be parted by a comma, a "
                 "tab, a semicolon or |."
             )
-    return Table(str(path), "line", _rows(text, separator, path))
+    rows, lines = _rows(text, separator, path), text.split("\n")
+    return table_of(str(path), "line", rows, lines=lines, separator=separator)
 
 
 def _rows(text: str, separator: str, path: Path) -> list[TableRow]:
-    if separator != "\t":
+    if separator not in "\t\0":
         return list(_quoted(text, separator, path))
     # Programs write TSV with no quoting, so that a lone " is only text. Excel does quote it.
-    lines = list(_lines(text, separator))
+    every = list(_lines(text, separator))
+    lines = list(filter(filled, every))
     try:
         quoted = list(_quoted(text, separator, path))
     except CourseError:
         if sum(any(re.fullmatch('".*"', c) for c in row.cells) for row in lines) > len(lines) / 2:
             raise
-        return lines
+        return every
     starts = {row.number for row in quoted}
     merged = [pair for pair in pairwise(lines) if pair[1].number not in starts]
     # Lines that are whole rows by themselves must not be merged by two stray quotes.
     width = Counter(len(row.cells) for row in lines).most_common(1)[0][0]
     whole = all(len(row.cells) == width > 1 for pair in merged for row in pair)
-    return lines if merged and whole else quoted
+    return every if merged and whole else quoted
 
 
 def _lines(text: str, separator: str) -> Iterator[TableRow]:
     for number, line in enumerate(io.StringIO(text), 1):
-        if filled(row := TableRow(number, line.rstrip("\n").split(separator))):
-            yield row
+        yield TableRow(number, line.rstrip("\n").split(separator))
 
 
 def _quoted(text: str, separator: str, path: Path) -> Iterator[TableRow]:
@@ -65,8 +70,7 @@ def _quoted(text: str, separator: str, path: Path) -> Iterator[TableRow]:
     number = 1
     try:
         for cells in reader:
-            if filled(row := TableRow(number, cells)):
-                yield row
+            yield TableRow(number, cells)
             number = reader.line_num + 1
     except csv.Error:
         raise CourseError(
@@ -81,7 +85,7 @@ def _fit(text: str, separator: str) -> float:
     reader = csv.reader(io.StringIO(text[:200_000]), delimiter=separator, skipinitialspace=True)
     readings = [(cells for cells in reader if any(cells))]
     if separator == "\t":
-        readings.append(row.cells for row in _lines(text[:200_000], separator))
+        readings.append(row.cells for row in _lines(text[:200_000], separator) if filled(row))
     shares = [0.0]
     for rows in readings:
         widths = Counter(map(len, islice(rows, 200)))

@@ -9,18 +9,30 @@ from typing import Any
 from helpers._errors import CourseError
 from helpers.toolbox.data.tables.columns import KNOWN_NAMES, are_few, is_number, name_key, values_of
 from helpers.toolbox.data.tables.table import Column, Table, TableRow, as_text, filled
-from helpers.toolbox.notices import first_few, notice, option
+from helpers.toolbox.notices import Report, first_few, notice, option
 
 TITLE_ROWS = 20  # how far down a header is looked for
 
 
-def with_header(table: Table, text: Sequence[Column], label: Column | None) -> Table:
+class UnclearHeaderError(CourseError):
+    """The first row could be a header or data."""
+
+
+def with_header(
+    table: Table, text: Sequence[Column], label: Column | None, report: Report = notice
+) -> Table:
     """The table with only data in its rows, all as wide as its header, which may be blank."""
+    hint = " If it is the last column, naming it as the text is enough." * (table.header is None)
     if table.header is None and table.rows:
         table = _split_header(table, text, label)
     if not table.rows:
         raise CourseError(f"{table.source} has no rows of data. Give a file with some in it.")
 
+    table = _with_whole_texts(table, text)
+    span = range(table.rows[0].number, table.rows[-1].number)
+    gaps = [row for row in table.whole if row.number in span and not any(map(as_text, row.cells))]
+    if gaps := [row for row in gaps if len(row.cells) > 1 or table.unit == "row"]:
+        report(f"{len(gaps):,} blank row(s) are skipped. The first is {table.place(gaps[0])}.")
     usual = Counter(len(row.cells) for row in table.rows).most_common(1)[0][0]
     width = len(table.header) if table.header else usual
     if table.unit == "row":  # a sheet's cells cannot slip, but its rows end at their last cell
@@ -29,7 +41,7 @@ def with_header(table: Table, text: Sequence[Column], label: Column | None) -> T
         if len(row.cells) > width and _extent(row) > width:
             raise CourseError(
                 f"{table.place(row)} has {_extent(row)} cells, where the table has {width} "
-                "columns. If a text holds the separator, put that text in double quotes."
+                f"columns. If a text holds the separator, put that text in double quotes.{hint}"
             )
     rows = [TableRow(row.number, (row.cells + [None] * width)[:width]) for row in table.rows]
     return replace(table, rows=rows, header=((table.header or []) + [""] * width)[:width])
@@ -49,6 +61,29 @@ def named_rows(
     header = table.rows[top].cells
     rows = [row for row in table.rows[top + 1 :] if row.cells != header]  # joined files repeat it
     return with_header(replace(table, rows=rows, header=list(map(as_text, header))), [], None)
+
+
+def _with_whole_texts(table: Table, text: Sequence[Column]) -> Table:
+    """If the last column is named as the text, the separators in it need no quotes."""
+    width = len(table.header or min((row.cells for row in table.rows), key=len))
+    names = {str(width), name_key((table.header or [""])[-1])} - {""}
+    slipped = [row for row in table.rows if len(row.cells) > width and _extent(row) > width]
+    if not (table.separator and slipped and names & set(map(name_key, text))):
+        return table
+    mended = {}
+    for row in slipped:  # from the line itself, since the cells have lost their spaces
+        cells = table.lines[row.number - 1].split(table.separator, width - 1)
+        is_one_line = not any("\n" in cell for cell in row.cells)
+        if is_one_line and all(
+            a.strip(' "') == b.strip() for a, b in zip(cells[:-1], row.cells, strict=False)
+        ):
+            mended[row.number] = TableRow(row.number, [*row.cells[: width - 1], cells[-1]])
+    notice(
+        f"{len(mended):,} text(s) hold {table.separator!r} without quotes, and are read to the end "
+        f"of their line. The first is in {table.place(slipped[0])}."
+    )
+    rows, whole = ([mended.get(row.number, row) for row in x] for x in (table.rows, table.whole))
+    return replace(table, rows=rows, whole=whole)
 
 
 def _split_header(table: Table, text: Sequence[Column], label: Column | None) -> Table:
@@ -88,7 +123,8 @@ def _split_header(table: Table, text: Sequence[Column], label: Column | None) ->
         return replace(table, rows=rows[start:])
     # Files that were joined together repeat their header.
     data = [row for row in rows[start + 1 :] if row.cells != rows[start].cells]
-    return replace(table, rows=data, header=[as_text(cell) for cell in rows[start].cells])
+    header = [as_text(cell) for cell in rows[start].cells]
+    return replace(table, rows=data, header=header, header_at=rows[start].number)
 
 
 def _is_header(table: Table, familiar: bool, label: Column | None) -> bool:
@@ -113,7 +149,7 @@ def _is_header(table: Table, familiar: bool, label: Column | None) -> bool:
     if like_names and any(min(Counter(values).values()) > 2 for _, values in pairs):
         return True
     at = min(range(len(cells)), key=lambda at: len(cells[at]) or 999)  # labels are short
-    raise CourseError(
+    raise UnclearHeaderError(
         f"{table.place(first)} could be a header or data. If it is a header, give the label's "
         f"column by name, as in {option('label', as_text(first.cells[at])[:40])}. If it is data, "
         f"give the column's number, as in label={at + 1}."

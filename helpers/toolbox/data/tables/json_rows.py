@@ -5,7 +5,7 @@ from typing import Any
 
 from helpers._errors import CourseError
 from helpers.toolbox.data.files import read_json
-from helpers.toolbox.data.tables.table import Table, TableRow, choose_split, filled
+from helpers.toolbox.data.tables.table import Table, TableRow, choose_split, table_of
 
 
 def json_table(text: str, path: Path, split: str | None) -> Table:
@@ -16,10 +16,10 @@ def json_table(text: str, path: Path, split: str | None) -> Table:
     else:
         unit, header, numbered = "line", None, records
 
-    numbered = [(number, value) for number, value in numbered if value is not None]
-    if all(isinstance(value, list) for _, value in numbered):
-        rows = [TableRow(number, value) for number, value in numbered]
+    if all(isinstance(value, list | None) for _, value in numbered):
+        rows = [TableRow(number, value or []) for number, value in numbered]
     else:
+        numbered = [(number, _flat(value)) for number, value in numbered]
         names: dict[str, str] = {}  # a row may spell a field's name in another case
         for number, value in numbered:
             if not isinstance(value, dict):
@@ -33,7 +33,25 @@ def json_table(text: str, path: Path, split: str | None) -> Table:
         for number, value in numbered:
             fields = {name.strip().casefold(): cell for name, cell in value.items()}
             rows.append(TableRow(number, [fields.get(name) for name in names]))
-    return Table(str(path), unit, [row for row in rows if filled(row)], header)
+    return table_of(str(path), unit, rows, header)
+
+
+def _flat(row: Any) -> Any:
+    """Label Studio keeps a task's fields under "data", and its labels deep in "annotations"."""
+    match row:
+        case {"data": dict(fields), "annotations": list(notes), **rest}:
+            chosen = [
+                choice
+                for note in notes
+                if isinstance(note, dict) and not note.get("was_cancelled")
+                for result in note.get("result") or ()
+                for choice in result.get("value", {}).get("choices", ())
+            ]
+            labels = {"label": list(dict.fromkeys(chosen))} if chosen else {}
+            return {"id": rest.get("id"), "label": None} | fields | labels
+        case str():  # a list of texts
+            return {"text": row}
+    return {} if row is None else row
 
 
 def _unwrap(value: Any, path: Path, split: str | None) -> tuple[list[Any], list[str] | None]:
@@ -42,6 +60,8 @@ def _unwrap(value: Any, path: Path, split: str | None) -> tuple[list[Any], list[
         return value if isinstance(value, list) else [value], None
     if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
         return value["data"], [str(name) for name in value["columns"]]
+    if "annotations" in value and isinstance(value.get("data"), dict):  # Label Studio's one task
+        return [value], None
     tables = [
         name
         for name, inside in value.items()

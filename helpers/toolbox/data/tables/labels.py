@@ -4,8 +4,10 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 
 from helpers._errors import CourseError
+from helpers.toolbox.data.tables.columns import is_number
 from helpers.toolbox.data.tables.table import Table, TableRow, as_text
 from helpers.toolbox.notices import first_few, notice
 
@@ -16,50 +18,89 @@ EXCEL_ERRORS = {"#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE
 
 
 def number_labels(
-    table: Table, at: int, known: Sequence[object] | None
+    columns: Sequence[tuple[Table, int]], known: Sequence[object] | None
 ) -> tuple[list[int], list[str]]:
-    """Each row's class, and the names of the classes: the `known` ones, or else those found."""
-    stored = table.classes.get((table.header or [])[at])
-    spelled = [_spell(table, row, row.cells[at], stored) for row in table.rows]
+    """Each row's class, and the names of the classes: the `known` ones, or else those found.
+
+    `columns` has each file's table, and the place of its labels.
+    """
+    first, stored = columns[0][0], stored_classes(*columns[0])
+    rows = [(table, row) for table, _ in columns for row in table.rows]
+    spelled = [name for table, at in columns for name in spelled_labels(table, at)]
     counts = Counter(spelled)
     words = {name for name in counts if name and not NUMBER.fullmatch(name)} - EXCEL_ERRORS
     only_numbers = len(words) < len(counts) and {word.casefold() for word in words} <= NO_VALUE
     blanks = {"", *EXCEL_ERRORS, *(words if only_numbers else ())}
-    if blank := [row for row, name in zip(table.rows, spelled, strict=True) if name in blanks]:
+    if blank := [row for row, name in zip(rows, spelled, strict=True) if name in blanks]:
+        table, row = blank[0]
         others = f" That is so of {len(blank):,} in all." if blank[1:] else ""
         raise CourseError(
-            f"{table.place(blank[0])} has no label.{others} Fill it in, or remove the {table.unit}."
+            f"{table.place(row)} has no label.{others} Fill it in, or remove the {table.unit}."
             + table.on_blanks
         )
 
-    names = [str(name) for name in known] if known else stored or _find_names(counts, table)
-    numbers = {_tidy(name).casefold(): number for number, name in enumerate(names)}
-    numbers |= {name: number for number, name in enumerate(names)}  # the exact spelling wins
-    classes = {name: numbers.get(name, numbers.get(name.casefold(), -1)) for name in counts}
-    for row, name in zip(table.rows, spelled, strict=True):
-        if classes[name] < 0:
-            raise CourseError(
-                f"{table.place(row)}: the label {name[:40]!r} is not among the known ones "
-                f"({first_few(names)}). Correct it, or remove the {table.unit}."
-            )
-    numbered = [classes[name] for name in spelled]
+    names = [str(name) for name in known] if known else stored or _find_names(counts, first)
+    numbered = class_numbers(spelled, names)
+    if -1 in numbered:
+        (table, row), name = rows[numbered.index(-1)], spelled[numbered.index(-1)]
+        raise CourseError(
+            f"{table.place(row)}: the label {name[:40]!r} is not among the known ones "
+            f"({first_few(names)}). Correct it, or remove the {table.unit}."
+        )
     if not known and not stored:
-        _mention_strays(table, numbered, names)
+        _mention_odd_classes(rows, numbered, names)
     return numbered, names
 
 
-def _mention_strays(table: Table, numbered: list[int], names: list[str]) -> None:
-    """A class of one row is likely to be a typing error, a second header or a line of totals."""
-    sizes = Counter(numbered)
-    rows = zip(table.rows, numbered, strict=True)
-    strays = [f"{names[n][:40]!r} ({table.unit} {row.number})" for row, n in rows if sizes[n] == 1]
+def stored_classes(table: Table, at: int) -> list[str] | None:
+    return table.classes.get((table.header or [])[at])
+
+
+def spelled_labels(table: Table, at: int) -> list[str]:
+    stored = stored_classes(table, at)
+    return [_spell(table, row, row.cells[at], stored) for row in table.rows]
+
+
+def class_numbers(spelled: Sequence[str], names: Sequence[str]) -> list[int]:
+    """-1 for a label that is not among the `names`."""
+    numbers = {_tidy(name).casefold(): number for number, name in enumerate(names)}
+    numbers |= {name: number for number, name in enumerate(names)}  # the exact spelling wins
+    return [numbers.get(name, numbers.get(name.casefold(), -1)) for name in spelled]
+
+
+def _mention_odd_classes(
+    rows: list[tuple[Table, TableRow]], numbered: list[int], names: list[str]
+) -> None:
+    sizes, source = Counter(numbered), rows[0][0].source
+    are_fractions = any("." in name or "," in name for name in names)
+    if (
+        all(map(is_number, names))
+        and len(names) > 10
+        and (are_fractions or len(names) > len(rows) / 5)
+    ):
+        notice(
+            f"{source}: the {len(names):,} different labels look like measurements. Each becomes a "
+            f"class, so {names[0]} is as far from {names[1]} as from {names[-1]}. Round them to a "
+            "few classes first, such as whole stars, or low and high."
+        )
+        return
+    # A class of one row is likely to be a typing error, a second header or a line of totals.
+    strays = [
+        f"{names[n][:40]!r} ({table.place(row).removeprefix(f'{source}, ')})"
+        for (table, row), n in zip(rows, numbered, strict=True)
+        if sizes[n] == 1
+    ]
     if strays and (max(sizes.values()) > 2 or len(strays) > 3):
-        notice(f"{table.source}: check the labels that occur only once: {first_few(strays)}.")
+        notice(f"{source}: check the labels that occur only once: {first_few(strays)}.")
 
 
 def _spell(table: Table, row: TableRow, cell: object, stored: list[str] | None) -> str:
+    if isinstance(cell, list) and len(cell) < 2:  # as doccano exports it
+        cell = cell[0] if cell else None
     if isinstance(cell, list | dict):
-        raise CourseError(f"{table.place(row)}: the label is a list or an object. Give one label.")
+        raise CourseError(
+            f"{table.place(row)}: the label is a list or an object, {cell!r:.60}. Give one label."
+        )
     if not stored or cell is None:
         return _tidy(as_text(cell))
     if isinstance(cell, int) and 0 <= cell < len(stored):
@@ -70,11 +111,12 @@ def _spell(table: Table, row: TableRow, cell: object, stored: list[str] | None) 
     )
 
 
+@lru_cache(maxsize=MAX_CLASSES)
 def _tidy(name: str) -> str:
     """One spelling for 1, 1.0, a Chinese keyboard's １, and fastText's __label__1."""
     name = " ".join(unicodedata.normalize("NFC", name).removeprefix("__label__").split())
     plain = unicodedata.normalize("NFKC", name)
-    if re.fullmatch(r"-?\d\.\d+[eE][-+]?\d\d?", plain):  # as NumPy saves numbers
+    if re.fullmatch(r"-?\d(\.\d+[eE][-+]?|[eE][-+])\d\d?", plain):  # as NumPy and Excel save it
         return as_text(float(plain))
     whole = re.fullmatch(r"([-+]?\d+)(\.0+|,00?)?", plain)
     return whole[1] if whole else name

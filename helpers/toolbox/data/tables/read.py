@@ -2,13 +2,29 @@
 
 import re
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pyarrow
+
 from helpers._errors import CourseError
-from helpers.toolbox.data.files import check_file, read_text
+from helpers.toolbox.data.files import LOOKS_LIKE_JSON, check_file, read_text
+from helpers.toolbox.data.sources import (
+    DATA_SUFFIXES,
+    JSON_SUFFIXES,
+    Paths,
+    data_files,
+    listed,
+    within_limit,
+)
 from helpers.toolbox.data.tables.columns import find_columns
-from helpers.toolbox.data.tables.data_sets import folder_table, hub_table, parquet_table
+from helpers.toolbox.data.tables.data_sets import (
+    folder_table,
+    hub_table,
+    is_data_set,
+    parquet_table,
+)
 from helpers.toolbox.data.tables.delimited import delimited_table
 from helpers.toolbox.data.tables.header import with_header
 from helpers.toolbox.data.tables.json_rows import json_table
@@ -21,12 +37,9 @@ from helpers.toolbox.notices import notice
 if TYPE_CHECKING:
     from datasets import Dataset
 
-JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-SUFFIXES = (*JSON_SUFFIXES, ".csv", ".tsv", ".txt", ".xlsx", ".xls", ".parquet")
-
 
 def read_labelled(
-    path: PathLike,
+    path: Paths,
     *,
     text: Column | Sequence[Column] | None = None,
     label: Column | None = None,
@@ -35,19 +48,42 @@ def read_labelled(
     subset: str | None = None,
     split: str | None = None,
 ) -> "Dataset":
-    """A file, a folder or a Hub data set, as the columns `text`, maybe `text_pair`, and `label`.
+    """Files, a folder or a Hub data set, as the columns `text`, maybe `text_pair`, and `label`.
 
     `text` (two for pairs) and `label` choose columns, by name or by number from 1. The result's
     labels are class numbers, named by `.features["label"].names`. `labels` fixes those names, as a
     file for evaluation needs. `split` also chooses the sheet of a workbook.
     """
+    chosen, labelled, columns = text_columns(text), [], []
+    for source in _sources(path):
+        table = with_header(open_table(source, encoding, subset, split), chosen, label)
+        texts, at = find_columns(table, chosen, label)
+        labelled.append((table, at))
+        columns.append([texts_of(table, column) for column in texts])
+        if len(texts) != len(columns[0]):
+            raise CourseError(f"Of {labelled[0][0].source} and {table.source}, one holds pairs.")
+        for some in columns[-1]:
+            if blank := [row for row, x in zip(table.rows, some, strict=True) if not x]:
+                first = table.place(blank[0])
+                notice(f"{len(blank):,} empty text(s) are kept. The first is in {first}.")
+    joined = (list(chain(*parts)) for parts in zip(*columns, strict=True))
+    named = dict(zip(("text", "text_pair"), joined, strict=False))
+    return as_data_set(named, *number_labels(labelled, labels))
+
+
+def text_columns(text: Column | Sequence[Column] | None) -> list[Column]:
     chosen = [] if text is None else [text] if isinstance(text, str | int) else list(text)
     if len(chosen) > 2:
         raise CourseError(f"Give one text column, or two for pairs, not {len(chosen)}.")
-    table = with_header(open_table(path, encoding, subset, split), chosen, label)
-    texts, at = find_columns(table, chosen, label)
-    columns = dict(zip(("text", "text_pair"), (_texts(table, t) for t in texts), strict=False))
-    return as_data_set(columns, *number_labels(table, at, labels))
+    return chosen
+
+
+def _sources(given: Paths) -> Sequence[PathLike]:
+    """A saved data set is one source, though it is a folder, and so is a name on the Hub."""
+    paths = [Path(path).expanduser() for path in listed(given)]
+    if all(path.is_file() or (path.is_dir() and not is_data_set(path)) for path in paths):
+        return within_limit(data_files(given))
+    return listed(given)
 
 
 def as_data_set(texts: dict[str, list[str]], numbers: list[int], names: list[str]) -> "Dataset":
@@ -55,14 +91,20 @@ def as_data_set(texts: dict[str, list[str]], numbers: list[int], names: list[str
 
     kinds = dict.fromkeys(texts, datasets.Value("string"))
     features = datasets.Features(kinds | {"label": datasets.ClassLabel(names=names)})
-    return datasets.Dataset.from_dict(texts | {"label": numbers}, features=features)
+    # From Arrow, or the library would check each label in Python.
+    arrow = pyarrow.table(texts | {"label": numbers}, features.arrow_schema)
+    return datasets.Dataset(arrow, datasets.DatasetInfo(features=features))
 
 
 def open_table(
-    source: PathLike, encoding: str | None, subset: str | None, split: str | None
+    source: PathLike,
+    encoding: str | None,
+    subset: str | None,
+    split: str | None,
+    may_be_one: bool = False,
 ) -> Table:
     path = Path(source).expanduser()
-    if path.is_dir():
+    if path.is_dir() and is_data_set(path):
         return folder_table(path, subset, split)
     if not path.exists() and isinstance(source, str) and _could_be_on_the_hub(source):
         return hub_table(source, subset, split)
@@ -85,9 +127,9 @@ def open_table(
         table = parquet_table(path)
     else:
         content = read_text(path, encoding)
-        if path.suffix.lower() in JSON_SUFFIXES or re.match(r'\s*(\[\s*)?\{\s*"', content):
+        if path.suffix.lower() in JSON_SUFFIXES or LOOKS_LIKE_JSON.match(content):
             return json_table(content, path, split)
-        table = delimited_table(content, path)
+        table = delimited_table(content, path, may_be_one)
     if split:
         raise CourseError(f"{path} holds one table, with no splits. Leave the split out.")
     return table
@@ -96,23 +138,20 @@ def open_table(
 def _could_be_on_the_hub(name: str) -> bool:
     """A mistyped path should get its error at once, and not be sent to the Hub."""
     owner_and_name = re.fullmatch(r"(\w[\w.-]*)/[\w.-]+", name, re.ASCII)
-    if not owner_and_name or name.lower().endswith(SUFFIXES):
+    if not owner_and_name or name.lower().endswith(DATA_SUFFIXES):
         return False
     return not Path(owner_and_name[1]).is_dir()
 
 
-def _texts(table: Table, at: int) -> list[str]:
+def texts_of(table: Table, at: int) -> list[str]:
     texts = [as_text(row.cells[at]) for row in table.rows]
     for row, text in zip(table.rows, texts, strict=True):
         if isinstance(row.cells[at], list | dict | bytes):
             raise CourseError(f"{table.place(row)}: the text is not text. Choose another column.")
         if half := re.search("[\ud800-\udfff]", text):
             raise CourseError(f"{table.place(row)}: {half[0]!a} is half of a character. Remove it.")
-    blank = [row for row, text in zip(table.rows, texts, strict=True) if not text]
-    if len(blank) == len(texts):
+    if not any(texts):
         raise CourseError(
             f"Column {at + 1} of {table.source} is empty. Choose another as the text."
         )
-    if blank:
-        notice(f"{len(blank):,} empty text(s) are kept. The first is in {table.place(blank[0])}.")
     return texts

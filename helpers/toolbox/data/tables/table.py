@@ -23,9 +23,21 @@ class Table:
     header: list[str] | None = None  # None if it is among the rows, or if there is none
     classes: dict[str, list[str]] = field(default_factory=dict)  # of a column of class numbers
     on_blanks: str = ""  # why a cell of this kind of file may be blank without looking so
+    whole: list[TableRow] = field(default_factory=list)  # with the blank rows, title and header
+    header_at: int | None = None  # the number of the row that the header was
+    lines: list[str] = field(default_factory=list)  # of a CSV or TSV, as they are written
+    separator: str = ""
 
     def place(self, row: TableRow) -> str:
         return f"{self.source}, {self.unit} {row.number}"
+
+
+def table_of(
+    source: str, unit: str, rows: list[TableRow], header: Any = None, **more: Any
+) -> Table:
+    """From all the rows of a file, blank ones too."""
+    kept = [row for row in rows if any(map(as_text, row.cells))]
+    return Table(source, unit, kept, header, whole=rows, **more)
 
 
 def as_text(cell: Any) -> str:

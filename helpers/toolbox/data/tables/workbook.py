@@ -7,7 +7,8 @@ from typing import Any
 
 from helpers._errors import CourseError
 from helpers.toolbox.data.files import check_size
-from helpers.toolbox.data.tables.table import Table, TableRow, choose_split, filled
+from helpers.toolbox.data.tables.table import Table, TableRow, choose_split, filled, table_of
+from helpers.toolbox.notices import waiting
 
 
 def workbook_table(path: Path, split: str | None) -> Table:
@@ -28,7 +29,7 @@ def workbook_table(path: Path, split: str | None) -> Table:
         raise CourseError(f"{path} is empty. Give a file with some rows in it.")
     name = choose_split(names, split, str(path))
     hint = " Merged cells count as empty, and so do formulas until Excel has saved the file."
-    return Table(f"{path}, sheet {name}", "row", sheets[name], on_blanks=hint)
+    return table_of(f"{path}, sheet {name}", "row", sheets[name], on_blanks=hint)
 
 
 def _read_sheets(path: Path) -> dict[str, list[TableRow]]:
@@ -43,6 +44,9 @@ def _read_sheets(path: Path) -> dict[str, list[TableRow]]:
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()  # some programs misstate them
             cells = enumerate(sheet.iter_rows(values_only=True), 1)
-            rows = (TableRow(number, [plain(cell) for cell in row]) for number, row in cells)
-            sheets[sheet.title] = [row for row in rows if filled(row)]
+            cells = waiting(cells, f"Reading {path.name}", bar_format="{desc}: {n:,} rows")
+            rows = [TableRow(number, [plain(cell) for cell in row]) for number, row in cells]
+            while rows and not filled(rows[-1]):  # formatted, but never used
+                rows.pop()
+            sheets[sheet.title] = rows
     return sheets

@@ -1,0 +1,193 @@
+"""Text that is too large for memory: tokenized once, and read back from `datasets`' cache.
+
+The first pass over the files draws a sample, and the second writes all the tokens as one stream.
+Both are found again by the files' contents, so another process or a resumed run makes neither.
+"""
+
+import hashlib
+import re
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from transformers import PreTrainedTokenizerFast
+
+from helpers._errors import CourseError
+from helpers.loaders import EVERYTHING, Batch, Share, shuffled_batches
+from helpers.toolbox.data.bpe import end_id
+from helpers.toolbox.data.files import (
+    LOOKS_LIKE_JSON,
+    check_file,
+    read_json,
+    reading_parquet,
+    text_pieces,
+)
+from helpers.toolbox.data.paragraphs import Paragraph
+from helpers.toolbox.data.plain_text import split_text
+from helpers.toolbox.data.readers import paragraphs_in, read_paragraphs
+from helpers.toolbox.data.rows import question_rows
+from helpers.toolbox.data.sources import JSON_SUFFIXES, TABLE_SUFFIXES, total_bytes
+from helpers.toolbox.data.tables.data_sets import without_bars
+from helpers.toolbox.notices import notice, waiting
+
+LARGE = 10_000_000  # bytes. Less than this is prepared in memory, in a few seconds.
+SAMPLE_BYTES = 4_000_000  # for the tokenizer, the baseline and the held-out text
+LONGEST_TEXT = 20_000  # characters. An encoding takes a hundred times the room of its text.
+ROW = 2**16  # tokens in a row of the cache
+
+
+def is_large(files: Sequence[Path]) -> bool:
+    """Questions do not count: they are packed into blocks, which takes them all at once."""
+
+    def has_questions(path: Path) -> bool:
+        if path.suffix.lower() == ".parquet":
+            with reading_parquet(path) as table:
+                return "context" in table.schema_arrow.names
+        with path.open("rb") as file:
+            marks = re.search(rb'"(qas|question|context_text)"\s*:', file.read(2**16))
+        return bool(marks) or path.suffix.lower() in TABLE_SUFFIXES
+
+    return total_bytes(files) > LARGE and not any(map(has_questions, files))
+
+
+class LargeText:
+    def __init__(self, files: Sequence[Path], encoding: str | None) -> None:
+        import datasets  # here, so that lessons which need no data set start sooner
+
+        self.files, self.encoding = files, encoding
+        for path in files:  # now, and not after an hour of the files before it
+            check_file(path, limit=path.suffix.lower() == ".json")
+        names = hashlib.sha256(f"1 {encoding} {SAMPLE_BYTES} {ROW}".encode())  # 1 is the version
+        for path in waiting(files, "Checking the files"):
+            with path.open("rb") as file:
+                names.update(path.suffix.encode() + hashlib.file_digest(file, "sha256").digest())
+        self.key = names.hexdigest()[:32]
+        self.folder = Path(datasets.config.HF_DATASETS_CACHE) / "hub-to-tpu" / self.key
+
+    def sample(self) -> list[Paragraph]:
+        """The texts with the lowest hashes: drawn evenly from all the files, each text once."""
+
+        def lowest() -> Iterator[dict[str, str]]:
+            kept, size, limit = dict[str, int](), 0, 2**32
+            for texts in self._texts("Sampling", notice):
+                for text in texts:
+                    if (rank := zlib.crc32(raw := text.encode())) < limit and text not in kept:
+                        kept[text], size = rank, size + len(raw)
+                while size > SAMPLE_BYTES:
+                    limit = limit * 9 // 10
+                    kept = {text: rank for text, rank in kept.items() if rank < limit}
+                    size = len("".join(kept).encode())
+            if not kept:
+                raise CourseError(f"{self.files[0]} holds no text. Give a file with some in it.")
+            return ({"text": text} for text in sorted(kept, key=kept.__getitem__))
+
+        return list(map(Paragraph, self._cached(lowest, "sample")[:]["text"]))
+
+    def batches(
+        self,
+        tokenizer: PreTrainedTokenizerFast,
+        held_out: Sequence[Paragraph],
+        block_size: int,
+        batch_size: int,
+        seed: int,
+    ) -> tuple[Callable[..., Batch], int]:
+        """As `shuffled_batches` of `training_blocks` would be, and the number of blocks."""
+        backend, end = tokenizer.backend_tokenizer, end_id(tokenizer)
+        unseen = {paragraph.context for paragraph in held_out}
+
+        def stream() -> Iterator[dict[str, bytes]]:
+            ids = np.array([end], np.int32)
+            for texts in self._texts("Tokenizing", lambda _: None):
+                encoded = backend.encode_batch_fast(
+                    [text for text in texts if text not in unseen], add_special_tokens=False
+                )
+                new = chain.from_iterable([*encoding.ids, end] for encoding in encoded)
+                ids = np.concatenate([ids, np.fromiter(new, np.int32)])
+                while len(ids) > ROW:
+                    yield {"ids": ids[:ROW].tobytes()}
+                    ids = ids[ROW:]
+            yield {"ids": ids.tobytes()}
+
+        name = hashlib.sha256(f"{end} {backend.to_str()}".encode()).hexdigest()[:32]
+        rows = self._cached(stream, name).data.column("ids")
+
+        def row(number: int) -> np.ndarray:  # on the disk: only what is sliced from it is read
+            return np.frombuffer(rows[number].as_buffer(), np.int32)
+
+        def tokens(start: int) -> np.ndarray:  # a block's, and the one after them
+            first, stop = start // ROW, min((start + block_size) // ROW + 1, len(rows))
+            places = ((n, start - n * ROW) for n in range(first, stop))
+            return np.concatenate([row(n)[max(x, 0) : x + block_size + 1] for n, x in places])
+
+        count = -(-((len(rows) - 1) * ROW + len(row(len(rows) - 1)) - 1) // block_size)
+        numbers = {"number": np.arange(1, count + 1, dtype=np.int32)}  # 0 fills up a share
+        numbers_at = shuffled_batches(numbers, batch_size, seed)
+
+        def batch_at(step: int, share: Share = EVERYTHING) -> Batch:
+            chosen = numbers_at(step, share)["number"].tolist()
+            ids = np.full((len(chosen), block_size + 1), -1, np.int32)
+            for place in np.flatnonzero(chosen):
+                some = tokens((chosen[place] - 1) * block_size)
+                ids[place, : len(some)] = some
+            weights = (ids[:, 1:] >= 0).astype(np.int32)
+            inputs, targets = ids[:, :-1] * weights, ids[:, 1:] * weights
+            return {"input_ids": inputs, "targets": targets, "weights": weights}
+
+        return batch_at, count
+
+    def _cached(self, rows: Callable[[], Iterable[Any]], name: str) -> Any:
+        """The library locks it, so of several processes one writes and the others wait."""
+        import datasets
+
+        options = {"cache_dir": str(self.folder), "fingerprint": name, "writer_batch_size": 100}
+        try:
+            with without_bars():
+                return datasets.Dataset.from_generator(rows, **options)
+        except (datasets.exceptions.DatasetGenerationError, OSError) as error:
+            cause = error.__cause__ or error
+            if isinstance(cause, CourseError) or not isinstance(cause, OSError):
+                raise cause from None
+            raise CourseError(
+                f"Cannot write the tokens to {self.folder}: {cause}. Your files are unchanged. "
+                "Make room there, or set HF_DATASETS_CACHE to a folder on another disk."
+            ) from None
+
+    def _texts(self, doing: str, report: Callable[[str], None]) -> Iterator[list[str]]:
+        """All the texts, about a megabyte at a time."""
+        blank = 0
+        with waiting(None, doing, total=total_bytes(self.files), unit="B") as bar:
+            for path in self.files:
+                done = bar.n + path.stat().st_size
+                for paragraphs in _pieces(path, self.encoding):
+                    blank += sum(not paragraph.context for paragraph in paragraphs)
+                    rows = question_rows(paragraphs)
+                    whole = [row.text if row.questions else row.context for row in rows]
+                    starts = ((x, at) for x in whole for at in range(0, len(x), LONGEST_TEXT))
+                    yield (texts := [text[at : at + LONGEST_TEXT] for text, at in starts])
+                    bar.update(min(len("".join(texts).encode()), done - bar.n))
+                bar.update(done - bar.n)
+        if blank:
+            report(f"{blank:,} row(s) with an empty text are skipped.")
+
+
+def _pieces(path: Path, encoding: str | None) -> Iterator[list[Paragraph]]:
+    suffix = path.suffix.lower()
+    if suffix == ".json":  # one value, which has to be parsed whole
+        paragraphs = read_paragraphs(path, encoding=encoding)
+        yield from (paragraphs[at : at + 200] for at in range(0, len(paragraphs), 200))
+    elif suffix == ".parquet":
+        with reading_parquet(path) as table:
+            for number, rows in enumerate(table.iter_batches(200)):
+                numbered = enumerate(rows.to_pylist(), 200 * number + 1)
+                yield [p for n, x in numbered for p in paragraphs_in(x, f"{path}, row {n}", True)]
+    else:
+        is_json = suffix in JSON_SUFFIXES
+        for line, text in text_pieces(path, encoding):
+            if is_json := is_json or (line == 1 and bool(LOOKS_LIKE_JSON.match(text))):
+                values = read_json(text, path, line)
+                yield [p for n, x in values for p in paragraphs_in(x, f"{path}, line {n}", True)]
+            else:
+                yield [Paragraph(piece) for piece in split_text(text) if piece]

@@ -1,0 +1,30 @@
+"""A folder's config as it is stored, by today's `transformers` or by the programs before it."""
+
+from pathlib import Path
+from typing import Any
+
+from helpers.toolbox.data.files import read_json_object
+from helpers.toolbox.hub.architectures import ARCHITECTURES
+from helpers.toolbox.hub.find import CONFIG_FILES, VOCABULARY_FILES
+
+
+def config_path(folder: Path) -> Path | None:
+    return next((folder / name for name in CONFIG_FILES if (folder / name).exists()), None)
+
+
+def stored_options(folder: Path) -> dict[str, Any]:
+    """With the model_type that an old file leaves out. Empty if there is no config."""
+    options = read_json_object(path) if (path := config_path(folder)) else {}
+    named = str(options.get("architectures")).lower()
+    by_name = [x for x in ARCHITECTURES if f"'{x.config_class.__name__[:-6].lower()}" in named]
+    by_fields = [x for x in ARCHITECTURES if x.marks and set(x.marks) <= options.keys()]
+    found = [{"model_type": x.config_class.model_type} for x in by_name + by_fields]
+    return (found[0] if found else {}) | options
+
+
+def borrows_bert_tokenizer(folder: Path) -> bool:
+    """BERT's vocab.txt and no class for it, where `transformers` would go by the model's type."""
+    settings = folder / "tokenizer_config.json"
+    options = stored_options(folder) | (read_json_object(settings) if settings.exists() else {})
+    has = [name for name in VOCABULARY_FILES if (folder / name).exists()]
+    return has == ["vocab.txt"] and not options.get("tokenizer_class")

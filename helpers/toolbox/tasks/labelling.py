@@ -1,0 +1,92 @@
+"""From a table of texts to the same table with a classifier's labels: the command `classify`."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from helpers._errors import CourseError
+from helpers.toolbox.data.tables.columns import SURE_LABELS, find_texts, look_up, name_key
+from helpers.toolbox.data.tables.header import UnclearHeaderError, with_header
+from helpers.toolbox.data.tables.labels import class_numbers, spelled_labels
+from helpers.toolbox.data.tables.read import open_table, text_columns, texts_of
+from helpers.toolbox.data.tables.table import Column, Table
+from helpers.toolbox.data.tables.write import check_new_table, write_table
+from helpers.toolbox.hub.load import load_model, load_tokenizer
+from helpers.toolbox.notices import first_few, notice
+from helpers.toolbox.show.views import confusion_text
+from helpers.toolbox.text.labels import classify, mention_missed_classes, score_labels
+
+
+def label_file(
+    folder: str, data: str, out: str, text: list[str] | None, label: str | None, **reading: Any
+) -> None:
+    """Every row and column is kept. If some rows have labels, their scores are printed."""
+    path, chosen = check_new_table(Path(out).expanduser()), text_columns(text)
+    table = _with_any_header(open_table(data, may_be_one=True, **reading), chosen, label)
+    model, tokenizer = load_model(folder), load_tokenizer(folder)
+    if not hasattr(model, "labels"):
+        raise CourseError(f"{folder} is not a classifier. Make one with train-classifier.")
+    columns = [look_up(table, column) for column in chosen]
+    at = look_up(table, label) if label else _find_labels(table, columns, model.labels)
+    texts = [texts_of(table, column) for column in columns or find_texts(table, at)]
+
+    places = [place for place, cells in enumerate(zip(*texts, strict=True)) if any(cells)]
+    some = ([column[place] for place in places] for column in texts)
+    chances = classify(model, tokenizer, *some, probabilities=True)
+    said = [max(row, key=row.get) for row in chances]
+    added = {
+        table.rows[place].number: [name, round(row[name], 4)]
+        for place, name, row in zip(places, said, chances, strict=True)
+    }
+    write_table(table, ["prediction", "confidence"], added, path)
+    if empty := len(table.rows) - len(places):
+        notice(f"{empty:,} row(s) have no text. They are kept, with no prediction.")
+    if at is not None:
+        spelled = spelled_labels(table, at)
+        _print_scores([spelled[place] for place in places], said, model.labels)
+    print(f"{len(places):,} text(s) are labelled, in {path}")
+
+
+def _with_any_header(table: Table, text: list[Column], label: str | None) -> Table:
+    """With no labels to go by, the way in which the text is named says whether there is one."""
+    is_lines = table.separator == "\0" and table.source.lower().endswith(".txt")
+    try:
+        decider = label or (text[0] if text else 1 if is_lines else None)
+        return with_header(table, text, decider, report=lambda _: None)  # blank rows are kept
+    except UnclearHeaderError:
+        raise CourseError(
+            f"{table.place(table.rows[0])} could be a header or data. If it is a header, give the "
+            "text's column by name, as in --text review. If it is data, by number: --text 1."
+        ) from None
+
+
+def _find_labels(table: Table, texts: list[int], names: list[str]) -> int | None:
+    """The column that is called a label, or else the only one that holds all the model's names."""
+    header, named, fitting = table.header or [], [], []
+    for at in sorted(set(range(len(header))) - set(texts)) if len(header) > 1 else ():
+        with suppress(CourseError):  # as for lists, or the hidden labels of a test split
+            found = sorted(set(spelled_labels(table, at)) - {""})
+            named += [at] if found and name_key(header[at]) in SURE_LABELS else []
+            is_earlier = name_key(header[at]).startswith("prediction")
+            is_known = found[1:] and -1 not in class_numbers(found, names)
+            fitting += [at] if is_known and not is_earlier else []
+    if named or len(fitting) != 1:
+        return next(iter([at for at in named if at in fitting] or named), None)
+    name = header[fitting[0]] or fitting[0] + 1
+    notice(f"Column {name!r} is taken as the true labels. To choose another, use --label.")
+    return fitting[0]
+
+
+def _print_scores(true: list[str], said: list[str], names: list[str]) -> None:
+    numbers = class_numbers(true, names)
+    if strangers := [name for name, number in zip(true, numbers, strict=True) if number < 0]:
+        kinds = first_few([repr(name[:20]) if name else "blank" for name in sorted(set(strangers))])
+        notice(
+            f"{len(strangers):,} row(s) have no label of the model's, and are not scored: {kinds}."
+        )
+    if pairs := [(n, names.index(name)) for n, name in zip(numbers, said, strict=True) if n >= 0]:
+        scores = score_labels([n for n, _ in pairs], [n for _, n in pairs], names)
+        usual = scores.confusion.sum(axis=1).max() / len(pairs)
+        print(f"Against the file's labels: {scores}")
+        print(f"Always the commonest label: accuracy {usual:.1%}\n\n{confusion_text(scores)}\n")
+        mention_missed_classes(scores)

@@ -1,0 +1,110 @@
+"""Text that is too large for memory, with "large" made small."""
+
+import json
+
+import numpy as np
+import pyarrow.parquet
+import pytest
+
+import helpers
+from helpers import CourseError
+from helpers.loaders import Share
+from helpers.toolbox.commands import main
+from helpers.toolbox.data import corpus, files
+from helpers.toolbox.data.corpus import LargeText, is_large
+from tests.support import FIXTURES, full_disk_after
+
+
+@pytest.fixture(autouse=True)
+def small_limits(monkeypatch):
+    for name, value in {"LARGE": 1000, "SAMPLE_BYTES": 8000, "ROW": 50}.items():
+        monkeypatch.setattr(corpus, name, value)
+    monkeypatch.setattr(files, "PIECE", 2001)
+
+
+@pytest.fixture
+def texts(sample):
+    return [p.context for p in sample if p.context.encode("cp950", "replace").count(b"?") == 0]
+
+
+def saved(texts, path, encoding="utf-8"):
+    if path.suffix == ".parquet":
+        pyarrow.parquet.write_table(pyarrow.table({"text": texts}), path)
+    else:
+        lines = texts if path.suffix == ".txt" else [json.dumps({"text": x}) for x in texts]
+        path.write_text("\n".join(lines), encoding, newline="\r\n")
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding", "block_size"),
+    [
+        ("a.txt", "cp950", 16),
+        ("a.txt", "utf-16", 50),
+        ("a.jsonl", "utf-8", 128),
+        ("a.parquet", "", 7),
+    ],
+)
+def test_an_epoch_has_the_blocks_that_memory_would(
+    texts, tokenizer, tmp_path, name, encoding, block_size
+):
+    large = LargeText([saved(texts, tmp_path / name, encoding)], None)
+    sample = large.sample()
+    assert 3 < len(sample) < len(texts) and {p.context for p in sample} < set(texts)
+
+    batch_at, count = large.batches(tokenizer, sample[:2], block_size, 3, seed=1)
+    trained = [helpers.Paragraph(x) for x in texts if helpers.Paragraph(x) not in sample[:2]]
+    blocks = helpers.training_blocks(trained, tokenizer, block_size)
+    wanted_at = helpers.shuffled_batches(blocks, 3, seed=1)
+    assert count == len(blocks["weights"])
+    for step in range(count // 3 + 2):
+        for share in (Share(), Share(1, 2, 2)):
+            for field, rows in batch_at(step, share).items():
+                np.testing.assert_array_equal(rows, wanted_at(step, share)[field])
+
+
+def test_it_is_prepared_once_and_again_only_if_it_changes(texts, tmp_path, monkeypatch, capsys):
+    path = saved([*texts, "", "one more"], tmp_path / "a.jsonl")
+    command = f"train-lm --data {path} --out {tmp_path / 'out'} --steps 4 --block-size 32".split()
+    assert main(command) == 0
+    assert "1 row(s) with an empty text" in capsys.readouterr().err
+    with monkeypatch.context() as patch:
+        patch.setattr(corpus, "_pieces", lambda *_: pytest.fail("it read the text again"))
+        patch.setattr("helpers.toolbox.tasks.starts.train_tokenizer", None)
+        patch.setattr("helpers.toolbox.tasks.lm.base_model", lambda _: str(tmp_path / "base"))
+        helpers.convert(helpers.setup().output / "untrained-stand-in", tmp_path / "base")
+        assert main(command) == 0 and "already complete" in capsys.readouterr().out
+    saved([*texts, "one other"], path)
+    assert main(command) == 1 and "the files differs" in capsys.readouterr().err
+
+
+def test_a_run_that_began_in_memory_goes_on_there(texts, tmp_path, monkeypatch, capsys):
+    path = saved(texts, tmp_path / "a.txt")
+    command = f"train-lm --data {path} --out {tmp_path / 'out'} --steps 4 --block-size 32".split()
+    with monkeypatch.context() as patch:
+        patch.setattr(corpus, "LARGE", 10**9)
+        assert main(command) == 0
+    assert main(command) == 0 and "already complete" in capsys.readouterr().out
+
+
+def test_questions_are_never_streamed(texts, tmp_path):
+    assert is_large([saved(texts, tmp_path / "a.txt")])
+    assert not is_large([tmp_path / "a.txt", FIXTURES / "questions/qa_context_text.json"])
+
+
+def test_faults_far_into_a_file_are_placed(texts, tmp_path):
+    path = saved(texts, tmp_path / "a.jsonl")
+    whole = path.read_bytes()
+    for end, message in ((b"\n{]", f"line {len(texts) + 1}, column 2"), (b"\xff", "not UTF-8")):
+        path.write_bytes(whole + end)
+        with pytest.raises(CourseError, match=message):
+            LargeText([path], None).sample()
+
+
+def test_a_full_disk_gets_one_message_and_leaves_no_half_cache(texts, tokenizer, tmp_path):
+    large = LargeText([saved([*texts, "its own"], tmp_path / "a.txt")], None)
+    with full_disk_after(4000), pytest.raises(CourseError, match="Cannot write the tokens"):
+        large.batches(tokenizer, [], 16, 2, 0)
+    paragraphs = list(map(helpers.Paragraph, [*texts, "its own"]))
+    wanted = len(helpers.training_blocks(paragraphs, tokenizer, 16)["weights"])
+    assert large.batches(tokenizer, [], 16, 2, 0)[1] == wanted
