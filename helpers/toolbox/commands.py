@@ -118,7 +118,7 @@ def _for_training(command: Command) -> None:
         help="a BERT on the Hub or in a folder (default: by size and language)",
     )
     _add_table(add)
-    add("--class-weights", action="store_true", help="let a rare class count as much as any other")
+    add("--class-weights", action="store_true", help="draw a rare class as often as any other")
     add("--eval-split", metavar="NAME", help="the split or sheet to score on")
     add("--max-length", type=_whole(5), metavar="N", help=f"tokens kept of a text {by_size}")
     add("--batch-size", type=_whole(1), metavar="N", help="texts in a step (default: 32 or 8)")

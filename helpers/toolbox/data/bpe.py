@@ -79,8 +79,8 @@ def encodings(
         yield from encode_batch(texts[start : start + 1000], **options)
 
 
-def remembering(tokenizer: PreTrainedTokenizerFast) -> Callable[[str], list[int]]:
-    """`encode` for one text. Where it can, it encodes each clause once, however often it comes."""
+def token_counter(tokenizer: PreTrainedTokenizerFast) -> Callable[[str], int]:
+    """A text's length in tokens. Where it can, it encodes a clause once, however often it comes."""
     backend = tokenizer.backend_tokenizer
     cutter, added = backend.pre_tokenizer, tokenizer.get_added_vocab()
     is_gpt2s = isinstance(cutter, pre_tokenizers.ByteLevel) and not backend.normalizer
@@ -89,10 +89,10 @@ def remembering(tokenizer: PreTrainedTokenizerFast) -> Callable[[str], list[int]
     encode(tokenizer, [])  # which switches padding off
 
     @lru_cache(maxsize=2**14)
-    def ids_of(clause: str) -> list[int]:
-        return backend.encode(clause, add_special_tokens=False).ids
+    def count(clause: str) -> int:
+        return len(backend.encode(clause, add_special_tokens=False))
 
-    return lambda text: [x for clause in split(text) for x in ids_of(clause)]
+    return lambda text: sum(map(count, split(text)))
 
 
 def end_token(tokenizer: PreTrainedTokenizerFast) -> str:

@@ -43,9 +43,9 @@ class Examples:
     def padded(self, length: int) -> int:
         return padded_length(length, self.max_length, self.pad_to)
 
-    def every(self, nth: int) -> "Examples":
-        names = "input_ids", "token_type_ids", "labels"
-        return replace(self, **{name: getattr(self, name)[::nth] for name in names})
+    def taken(self, rows: Any) -> "Examples":
+        ids, types = ([x[row] for row in rows] for x in (self.input_ids, self.token_type_ids))
+        return replace(self, input_ids=ids, token_type_ids=types, labels=self.labels[rows])
 
     def __repr__(self) -> str:
         return f"{len(self):,} examples, {self.truncated:,} truncated to {self.max_length} tokens"
@@ -100,6 +100,17 @@ def mention_unknown_tokens(ids: Sequence[np.ndarray], tokenizer: PreTrainedToken
 def padded_length(length: int, max_length: int, pad_to: int = SHORTEST_SHAPE) -> int:
     """The next power of two. Each shape is compiled separately, so there should be few."""
     return min(max(pad_to, 1 << (int(length) - 1).bit_length()), max_length)
+
+
+def balanced(examples: Examples) -> Examples:
+    """With each class's rows repeated until it is as large as the largest.
+
+    Weights in the loss do far less: most batches have no rare row, and clipping undoes the rest.
+    """
+    sizes = np.bincount(examples.labels)
+    size = min(sizes.max(), 10 * len(examples) // len(sizes))  # or many classes would fill memory
+    classes = (np.flatnonzero(examples.labels == label) for label in np.flatnonzero(sizes))
+    return examples.taken(np.concatenate([np.resize(x, max(size, len(x))) for x in classes]))
 
 
 def grouped_batches(examples: Examples, batch_size: int, seed: int = 0) -> Callable[..., Batch]:

@@ -8,7 +8,7 @@ from transformers import PreTrainedTokenizerFast
 from helpers._errors import CourseError
 from helpers.blocks import Blocks, Tokens, cut, pack
 from helpers.toolbox.choices import ARRANGEMENTS
-from helpers.toolbox.data.bpe import encode, end_id, end_token, remembering
+from helpers.toolbox.data.bpe import encode, end_id, end_token, token_counter
 from helpers.toolbox.data.paragraphs import Paragraph, check_paragraph_texts
 from helpers.toolbox.data.rows import Row, question_rows, window_rows
 
@@ -34,10 +34,8 @@ def training_blocks(
     if answers_only and not has_questions:
         raise CourseError("The loss is to count only answers, but this text has no questions.")
     if layout == "windows" and has_questions:
-        end, ids_of = end_token(tokenizer), remembering(tokenizer)
-        rows = window_rows(
-            paragraphs, block_size, lambda row: sum(len(ids_of(x)) for x in row.parts(end))
-        )
+        end, count = end_token(tokenizer), token_counter(tokenizer)
+        rows = window_rows(paragraphs, block_size, lambda row: sum(map(count, row.parts(end))))
         runs = encode_rows(rows, tokenizer, answers_only)
     else:
         stream = _join(encode_rows(question_rows(paragraphs), tokenizer, answers_only), tokenizer)

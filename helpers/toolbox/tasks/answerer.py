@@ -114,9 +114,11 @@ def train_qa(
         x = score_answers(scored[::stride], [answer.text for answer in found])
         return x, {"f1": x.f1, "exact_match": x.exact_match}
 
-    baselines = {"The clause most like the question": score_answers(scored, guess_answers(scored))}
-    if changes["may_abstain"]:
-        baselines["Never answering"] = score_answers(scored, [""] * _count(scored))
+    def baselines() -> dict[str, object]:
+        guesses = {"The clause most like the question": guess_answers(scored)}
+        guesses |= {"Never answering": [""] * _count(scored)} if changes["may_abstain"] else {}
+        return {name: score_answers(scored, answers) for name, answers in guesses.items()}
+
     # To answer a question takes a CPU as long as to train on six.
     stride = math.ceil(8 * _count(scored) / (size.scored_questions or 4000))
     judge = Judge(score, min(stride, len(scored)), "questions", baselines)

@@ -129,7 +129,9 @@ def train_chat(
         x = score_replies(model, pack(scored[::stride], block_size), rows, devices, strategy)
         return x, {"loss": x.loss, "exact_replies": x.exact}
 
-    baseline = {"The most common reply": f"{_by_habit(trained, scored):.1%} exact"}
+    def baseline() -> dict[str, object]:
+        return {"The most common reply": f"{_by_habit(trained, scored):.1%} exact"}
+
     judge = Judge(
         score, math.ceil(4 * len(held_out) / size.scored_chats), "conversations", baseline
     )

@@ -1,7 +1,6 @@
 """From labelled texts to a saved classifier: lesson 05 without the pictures."""
 
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,12 +8,11 @@ import numpy as np
 
 from helpers._checks import usable_positions
 from helpers._errors import CourseError
-from helpers.loaders import EVERYTHING, Batch, Share
 from helpers.losses import classifier_loss
 from helpers.optimizer import make_optimizer
 from helpers.toolbox.course.setup import setup
 from helpers.toolbox.course.sizes import Size
-from helpers.toolbox.data.examples import encode_examples, grouped_batches, split_by_label
+from helpers.toolbox.data.examples import balanced, encode_examples, grouped_batches, split_by_label
 from helpers.toolbox.data.tables.read import read_labelled
 from helpers.toolbox.folders import PathLike
 from helpers.toolbox.hub.architectures import architecture_of
@@ -77,7 +75,7 @@ def train_classifier(
     """Train on what `read_labelled` gave, score, and save in `out`. Checks come before training.
 
     `source`, a path or a few words, names the data in the model card.
-    `class_weights` makes rare classes count as much as common ones. `accumulate`, `remat`,
+    `class_weights` draws a rare class as often as a common one. `accumulate`, `remat`,
     `dtype`, `evaluations` and `patience` go to `train`, and `save_every` and `restart` to
     `Checkpoints`. docs/classification.md has the defaults.
     """
@@ -128,22 +126,22 @@ def train_classifier(
     texts = digest({"ids": ids, "label": label} for ids, label in rows)
     settings = {"the max length": max_length, "the labelled data": texts}
     settings["the class weights"] = class_weights
-    batches, sizes = grouped_batches(examples, batch_size, seed), np.bincount(examples.labels)
-    if class_weights:
-        batches = _balanced(batches, sizes)
-        facts["Training"] += ", with class weights"
+    batches = grouped_batches(balanced(examples) if class_weights else examples, batch_size, seed)
+    facts["Training"] += ", with class weights" * class_weights
     reading: dict[str, Any] = {"devices": devices, "strategy": strategy}
 
     def score(model: Any, stride: int) -> tuple[LabelScores, dict[str, float]]:
-        some = unseen.every(stride)
+        some = unseen.taken(range(0, len(unseen), stride))
         logits = predict(model, some, batch_size=math.ceil(batch_size / accumulate), **reading)
         x = score_labels(some.labels, logits.argmax(axis=1), names)
         losses = np.logaddexp.reduce(logits, axis=1) - logits[range(len(some)), some.labels]
         return x, {"macro_f1": x.f1, "accuracy": x.accuracy, "loss": losses.mean()}
 
-    usual = score_labels(unseen.labels, np.full(len(unseen), sizes.argmax()), names)
-    stride = math.ceil(len(unseen) / VALIDATED)
-    judge = Judge(score, stride, "examples", {"Always the commonest label": usual})
+    def baselines() -> dict[str, object]:
+        usual = np.full(len(unseen), np.bincount(examples.labels).argmax())
+        return {"Always the commonest label": score_labels(unseen.labels, usual, names)}
+
+    judge = Judge(score, math.ceil(len(unseen) / VALIDATED), "examples", baselines)
     card = Card(facts, base, data[:]["text"], CLASSIFIES, source)
     job = model, classifier_loss, batches, make_optimizer(learning_rate, steps), steps
     options: dict[str, Any] = reading | {
@@ -160,17 +158,6 @@ def train_classifier(
         weigh = "" if class_weights else "class_weights=True (--class-weights), "
         mention_missed_classes(scores, f"Try {weigh}more epochs, or more examples of it.")
     return scores
-
-
-def _balanced(batch_at: Callable[..., Batch], sizes: np.ndarray) -> Callable[..., Batch]:
-    """Each class weighs as much in the loss as any other, however few rows it has."""
-    weights = (sizes.sum() / len(sizes) / np.maximum(sizes, 1)).astype(np.float32)
-
-    def weighted_at(step: int, share: Share = EVERYTHING) -> Batch:
-        batch = batch_at(step, share)
-        return batch | {"weights": weights[batch["labels"]] * (batch["weights"] > 0)}
-
-    return weighted_at
 
 
 def train_on_file(

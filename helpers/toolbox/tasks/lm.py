@@ -11,7 +11,7 @@ from helpers.optimizer import make_optimizer
 from helpers.toolbox.choices import STARTS
 from helpers.toolbox.course.setup import setup
 from helpers.toolbox.data.bpe import tokenizer_texts
-from helpers.toolbox.data.corpus import LargeText, is_large
+from helpers.toolbox.data.corpus import SAMPLE_BYTES, LargeText, is_large
 from helpers.toolbox.data.paragraphs import first_characters, split_by_article
 from helpers.toolbox.data.readers import TEXT_SUFFIXES, read_paragraphs
 from helpers.toolbox.data.sources import data_files
@@ -78,6 +78,8 @@ def train_lm(
 
     paragraphs, held_out = split_by_article(everything)
     texts = tokenizer_texts(paragraphs)
+    if is_sampled := not before or "the tokenizer's sample" in before:
+        texts = texts[:: 1 + len("".join(texts).encode()) // SAMPLE_BYTES]
     start = start or before.get("the start")
     start = start or (
         "new-tokenizer" if given["vocab_size"] else choose_start(base, texts, is_given)
@@ -88,6 +90,7 @@ def train_lm(
         )
     settings = {"the start": start, "the block size": block_size, "the layout": arrangement}
     settings["answers only"] = answers_only
+    settings |= {"the tokenizer's sample": SAMPLE_BYTES} if is_sampled else {}
     try:
         if large:
             batches, count = large.batches(tokenizer, held_out, block_size, size.batch_size, seed)
@@ -121,9 +124,12 @@ def train_lm(
         x = score_texts(model, tokenizer, unseen[::stride], **reading)
         return x, {"loss": x.total_loss / x.tokens, "bits_per_character": x.bits_per_character}
 
-    bits = Trigram(first_characters(paragraphs, BASELINE_CHARACTERS)).bits_per_character(unseen)
+    def baselines() -> dict[str, object]:
+        trigram = Trigram(first_characters(paragraphs, BASELINE_CHARACTERS))
+        return {"Character trigram": f"{trigram.bits_per_character(unseen):.2f} bits per character"}
+
     stride = min(math.ceil(4 * sum(map(len, unseen)) / size.scored_characters), len(unseen))
-    judge = Judge(score, stride, "texts", {"Character trigram": f"{bits:.2f} bits per character"})
+    judge = Judge(score, stride, "texts", baselines)
     card = Card(facts, base, texts, WRITES_TEXT, source)
     job = model, lm_loss, batches, make_optimizer(size.learning_rate, steps), steps
     options |= {"devices": devices, "dropout": size.dropout}

@@ -37,7 +37,7 @@ class Judge(NamedTuple):
     score: Callable[[Any, int], tuple[Any, dict[str, float]]]  # on every nth: to show, and to log
     stride: int  # that n for validation, so that it takes little of the run's time
     things: str  # such as "questions"
-    baselines: Mapping[str, object]
+    baselines: Callable[[], Mapping[str, object]]
 
 
 class Card(NamedTuple):
@@ -131,7 +131,7 @@ def train_in_folder(
         results[f"Validation {judge.things}, which chose it and so flatter it"] = shown
     else:
         results[f"Held-out {judge.things}"] = shown
-    results |= judge.baselines
+    results |= judge.baselines()
     split = "validation" if patience else "test"
     say_facts(results)
     save(out, results, score_metadata(card.task, card.source, split, numbers))

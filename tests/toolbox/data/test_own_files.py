@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import helpers
 from helpers import CourseError, read_labelled, read_paragraphs
 from helpers.toolbox.data import files
-from helpers.toolbox.data.bpe import remembering
+from helpers.toolbox.data.bpe import token_counter
 from helpers.toolbox.data.plain_text import split_text
 from tests.support import FIXTURES
 
@@ -187,5 +187,5 @@ def test_a_gap_among_texts_from_python_is_named(gap, model, tokenizer, bert_fold
 
 
 @given(st.lists(st.sampled_from([*"玉山是高，。？ ,.;\n1", " is", "'s", "[問題]", helpers.END])))
-def test_encoding_clause_by_clause_gives_the_same_ids(tokenizer, pieces):
-    assert remembering(tokenizer)("".join(pieces)) == tokenizer.encode("".join(pieces))
+def test_counting_clause_by_clause_gives_the_number_of_tokens(tokenizer, pieces):
+    assert token_counter(tokenizer)("".join(pieces)) == len(tokenizer.encode("".join(pieces)))

@@ -80,14 +80,18 @@ def test_text_stays_text_in_every_format(folder, suffix, tmp_path, capsys):
     )
     assert run(folder, data, out) == 0
     plain = {"dtype": str, "keep_default_na": False}
-    table = {
-        "csv": lambda: pd.read_csv(out, **plain),
-        "tsv": lambda: pd.read_csv(out, sep="\t", **plain),
-        "xlsx": lambda: pd.DataFrame(cells(out)[1:], columns=cells(out)[0]),
-        "json": lambda: pd.DataFrame(json.loads(out.read_bytes())),
-        "jsonl": lambda: pd.read_json(out, lines=True, dtype=False),
-        "parquet": lambda: pd.read_parquet(out),
-    }[suffix]().fillna("")
+    table = (
+        {
+            "csv": lambda: pd.read_csv(out, **plain),
+            "tsv": lambda: pd.read_csv(out, sep="\t", **plain),
+            "xlsx": lambda: pd.DataFrame(cells(out)[1:], columns=cells(out)[0]),
+            "json": lambda: pd.DataFrame(json.loads(out.read_bytes())),
+            "jsonl": lambda: pd.read_json(out, lines=True, dtype=False),
+            "parquet": lambda: pd.read_parquet(out),
+        }[suffix]()
+        .astype(object)
+        .fillna("")
+    )
     texts = [*ODD[:2], "", *ODD[2:]]
     if suffix.endswith("sv"):
         texts[:2] = [f"'{text}" for text in texts[:2]]
