@@ -11,7 +11,8 @@ ROOT = Path(__file__).parents[2]
 CONTENTS = {
     "Lessons": "notebooks/*",
     "Getting ready": "docs/install docs/teaching docs/troubleshooting docs/glossary README.zh-TW",
-    "Your own work": "docs/questions docs/chat docs/data docs/classification docs/migrating",
+    "Your own work": "docs/training docs/questions docs/chat docs/data docs/classification "
+    "docs/migrating",
     "Manual": "docs/reference docs/models docs/checkpoints docs/resuming docs/inference "
     "docs/scaling docs/speed docs/results",
     "The project": "data/README docs/contributing",

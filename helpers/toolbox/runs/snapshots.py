@@ -19,7 +19,7 @@ import numpy as np
 from helpers._errors import CourseError
 from helpers.toolbox.folders import flush, utf8_path
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2  # which adds the best parameters. A run that keeps none is written as 1.
 WRITING, DELETING, REPLACED = ".writing", ".deleting", "replaced"
 
 
@@ -52,7 +52,8 @@ def write_draft(folder: Path, arrays: dict[str, Any], record: dict[str, Any]) ->
         files = sorted(path for path in draft.rglob("*") if path.is_file())
         sums = {path.relative_to(draft).as_posix(): checksum(path) for path in files}
         manifest = draft / "manifest.json"
-        manifest.write_text(json.dumps({"format": RUN_FORMAT, "crc32": sums}, indent=2), "utf-8")
+        version = RUN_FORMAT if record["has_best"] else 1
+        manifest.write_text(json.dumps({"format": version, "crc32": sums}, indent=2), "utf-8")
         for path in [*files, manifest]:
             flush(path)
     except (OSError, ValueError) as error:  # TensorStore, under Orbax, raises ValueError

@@ -138,8 +138,8 @@ def test_when_all_are_damaged_or_too_new_nothing_is_touched(saved):
         manifest.unlink()
     with pytest.raises(CourseError, match=r"only damaged.*restart=True"):
         run(saved)
-    (saved.folder / "step-00000006/manifest.json").write_text('{"format": 2}', "utf-8")
-    with pytest.raises(CourseError, match=r"format 2.*Upgrade"):
+    (saved.folder / "step-00000006/manifest.json").write_text('{"format": 3}', "utf-8")
+    with pytest.raises(CourseError, match=r"format 3.*Upgrade"):
         run(replace(saved, restart="if changed"))
     assert steps_in(saved.folder) == [2, 4, 6]
 
