@@ -106,4 +106,4 @@ def test_a_head_that_we_do_not_have_is_named(tmp_path):
     hf.BertForTokenClassification(config).save_pretrained(tmp_path)
     said = []
     assert type(helpers.load_model(tmp_path, report=said.append)) is helpers.Bert
-    assert "is a BertForTokenClassification. That head is dropped" in said[0]
+    assert "is a BertForTokenClassification. That head is dropped" in said[-1]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from helpers._errors import CourseError
-from helpers.toolbox.data.paragraphs import Paragraph, Question
+from helpers.toolbox.data.paragraphs import Paragraph, Question, check_paragraph_texts
 from helpers.toolbox.notices import notice, waiting
 
 QUESTION, ANSWER, END = "[問題]", "[答案]", "<|endoftext|>"
@@ -45,6 +45,7 @@ def count_characters(row: Row) -> int:
 
 def question_rows(paragraphs: Sequence[Paragraph]) -> list[Row]:
     """The plain layout: the whole paragraph again for each of its questions."""
+    check_paragraph_texts(paragraphs)
     rows = []
     for p in paragraphs:
         rows += [Row(p.context, (q,)) for q in p.questions] or [Row(p.context)]
@@ -59,6 +60,7 @@ def window_rows(
     No row has a `length` over `limit`. A question that cannot fit beside its own answer is
     left out, with a notice.
     """
+    check_paragraph_texts(paragraphs)
     every = waiting(paragraphs, "Cutting paragraphs into windows")
     rows = [row for p in every for row in _Windows(p, limit, length).rows()]
     lost = sum(len(p.questions) for p in paragraphs) - sum(len(row.questions) for row in rows)

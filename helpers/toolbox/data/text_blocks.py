@@ -9,7 +9,7 @@ from helpers._errors import CourseError
 from helpers.blocks import Blocks, Tokens, cut, pack
 from helpers.toolbox.choices import ARRANGEMENTS
 from helpers.toolbox.data.bpe import encode, end_id, end_token, token_counter
-from helpers.toolbox.data.paragraphs import Paragraph, check_paragraph_texts
+from helpers.toolbox.data.paragraphs import Paragraph
 from helpers.toolbox.data.rows import Row, question_rows, window_rows
 
 
@@ -29,7 +29,6 @@ def training_blocks(
     """
     if layout not in ARRANGEMENTS:
         raise CourseError(f"There is no layout {layout!r}. Choose {' or '.join(ARRANGEMENTS)}.")
-    check_paragraph_texts(paragraphs)
     has_questions = any(p.questions for p in paragraphs)
     if answers_only and not has_questions:
         raise CourseError("The loss is to count only answers, but this text has no questions.")

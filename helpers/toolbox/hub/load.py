@@ -116,12 +116,12 @@ def load_model(
     if task and (labels is not None or head.task != task):
         head = architecture.head_for(task) or head
         new.append(head.layer)
-    saved_as = (config.architectures or [""])[0]
-    if saved_as.endswith(OTHER_HEADS) and architecture.heads.get(saved_as) != head:
-        report(f"{name_or_folder} is a {saved_as}. That head is dropped, and the body is kept.")
     model = outline_of(head, config)
     layout, dtype = _layout(model, strategy, devices), check_dtype(param_dtype)
     fill(model, weights, str(name_or_folder), report, new, seed, layout, dtype)
+    saved_as = (config.architectures or [""])[0]
+    if saved_as.endswith(OTHER_HEADS) and architecture.heads.get(saved_as) != head:
+        report(f"{name_or_folder} is a {saved_as}. That head is dropped, and the body is kept.")
     return model
 
 

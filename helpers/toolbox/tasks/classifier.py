@@ -13,6 +13,7 @@ from helpers.optimizer import make_optimizer
 from helpers.toolbox.course.setup import setup
 from helpers.toolbox.course.sizes import Size
 from helpers.toolbox.data.examples import balanced, encode_examples, grouped_batches, split_by_label
+from helpers.toolbox.data.fields import checked_texts
 from helpers.toolbox.data.tables.read import read_labelled
 from helpers.toolbox.folders import PathLike
 from helpers.toolbox.hub.architectures import architecture_of
@@ -178,6 +179,7 @@ def train_on_file(
 
 
 def _check_data(data: "Dataset", held_out: "Dataset | None", names: list[str], source: str) -> None:
+    checked_texts(data[:]["text"])  # now, while its rows have the numbers that the user knows
     if len(set(data[:]["label"])) < 2:
         raise CourseError(
             f"{source}: every row has the same label. A classifier needs two or more. If that is "

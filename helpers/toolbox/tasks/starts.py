@@ -127,6 +127,8 @@ def starting_point(
 
     def new_tokenizer() -> PreTrainedTokenizerFast:
         if not cache:
+            if sum(map(len, texts)) > 300_000:
+                say("Training the tokenizer, which takes a few seconds.")
             return train_tokenizer(texts, vocab_size)
         with locked(cache):
             return cached_tokenizer(texts, vocab_size, cache / f"tokenizer-{vocab_size}")

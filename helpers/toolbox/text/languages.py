@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from helpers.toolbox.data.fields import checked_texts
+
 ENGLISH = re.compile("the|and|of|to|is|it|that|was|this|with|for|not|but|you|are|have|what", re.I)
 
 
@@ -12,7 +14,7 @@ def is_chinese(texts: Sequence[str]) -> bool:
 
 def language_of(texts: Sequence[str]) -> str | None:
     """The Hub's code for Chinese, Japanese, Korean or English. None for any other."""
-    some = " ".join(text[:200] for text in texts[:: 1 + len(texts) // 1000])
+    some = " ".join(text[:200] for text in checked_texts(texts)[:: 1 + len(texts) // 1000])
     characters, words = re.findall("[一-鿿]", some), re.findall(r"[^\W\d一-鿿]+", some)
     kana, hangul = (len(re.findall(script, some)) for script in ("[ぁ-ヿ]", "[가-힣]"))
     # A Chinese character says about as much as a word. Japanese uses them too, among its kana.

@@ -12,6 +12,7 @@ from helpers.loaders import Share
 from helpers.toolbox.commands import main
 from helpers.toolbox.data import corpus, files
 from helpers.toolbox.data.corpus import LargeText, is_large
+from helpers.toolbox.tasks import lm  # now, or it would keep a limit that is made small below
 from tests.support import FIXTURES, full_disk_after
 
 
@@ -71,7 +72,7 @@ def test_it_is_prepared_once_and_again_only_if_it_changes(texts, tmp_path, monke
     with monkeypatch.context() as patch:
         patch.setattr(corpus, "_pieces", lambda *_: pytest.fail("it read the text again"))
         patch.setattr("helpers.toolbox.tasks.starts.train_tokenizer", None)
-        patch.setattr("helpers.toolbox.tasks.lm.base_model", lambda _: str(tmp_path / "base"))
+        patch.setattr(lm, "base_model", lambda _: str(tmp_path / "base"))
         helpers.convert(helpers.setup().output / "untrained-stand-in", tmp_path / "base")
         assert main(command) == 0 and "already complete" in capsys.readouterr().out
     saved([*texts, "one other"], path)

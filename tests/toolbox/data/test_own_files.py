@@ -121,9 +121,11 @@ def test_measurements_get_a_notice_and_stars_do_not(capsys):
 
 
 def test_one_number_is_one_label_however_it_is_written(tmp_path):
-    rows = [f"some text,{x}" for x in ("1", "1E+00", "1.0", "1.00e+00", "0", "0E+00", "3E1")]
+    rows = [
+        f"some text,{x}" for x in ("1", "1E+00", "1.0", "1.00e+00", "0", "0E+00", "3E1", "３Ｅ１")
+    ]
     found = labelled(write(tmp_path, a_csv="\n".join(["text,label", *rows])))
-    assert [label for _, label in found] == ["1", "1", "1", "1", "0", "0", "3E1"]
+    assert [label for _, label in found] == ["1", "1", "1", "1", "0", "0", "3E1", "3E1"]
 
 
 def test_a_folder_is_read_in_order_and_says_what_it_leaves_out(tmp_path, capsys):
@@ -140,6 +142,8 @@ def test_tables_of_different_kinds_share_their_classes(tmp_path):
     paths = write(tmp_path, a_csv=one, b_jsonl='{"class": "bad", "review": "not so"}\n' * 2)
     wanted = [("very good", "Good"), ("really good", "Good"), *[("not so", "bad")] * 2]
     assert labelled(tmp_path) == labelled(paths) == wanted
+    read_labelled(paths).to_parquet(tmp_path / "b.parquet")
+    assert labelled(tmp_path) == wanted * 2
     with pytest.raises(CourseError, match=r"c\.csv, line 3 has no label"):
         labelled([*paths, *write(tmp_path, c_csv="text,label\nso so,bad\nno idea,")])
 
@@ -178,6 +182,8 @@ def test_a_gap_among_texts_from_python_is_named(gap, model, tokenizer, bert_fold
         lambda: helpers.score_texts(model, tokenizer, texts, block_size=8),
         lambda: helpers.generate(model, tokenizer, texts),
         lambda: helpers.Trigram(texts),
+        lambda: helpers.base_bert(helpers.setup("laptop").size, texts),
+        lambda: helpers.window_rows(paragraphs, 8),
         lambda: helpers.split_by_article(paragraphs),
         lambda: helpers.training_blocks(paragraphs, tokenizer, 8),
         lambda: helpers.training_windows(paragraphs, bert_tokenizer, 32),

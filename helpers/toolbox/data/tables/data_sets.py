@@ -9,6 +9,7 @@ from typing import Any
 from helpers._errors import CourseError
 from helpers.toolbox.data.downloads import server_trouble
 from helpers.toolbox.data.files import read_parquet
+from helpers.toolbox.data.sources import TABLE_SUFFIXES
 from helpers.toolbox.data.tables.table import Table, TableRow, choose_split, table_of
 from helpers.toolbox.folders import data_folder
 from helpers.toolbox.notices import option
@@ -29,7 +30,10 @@ def parquet_table(path: Path) -> Table:
 
 
 def is_data_set(folder: Path) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in (*SAVED, "*.parquet", "*/*.parquet"))
+    """Of Parquet files among other tables, the library would read only one kind."""
+    suffixes = {path.suffix.lower() for pattern in ("*", "*/*") for path in folder.glob(pattern)}
+    is_parquet = ".parquet" in suffixes and not suffixes & {*TABLE_SUFFIXES, ".jsonl"}
+    return is_parquet or any((folder / name).exists() for name in SAVED)
 
 
 def folder_table(folder: Path, subset: str | None, split: str | None) -> Table:

@@ -11,6 +11,7 @@ from pathlib import Path
 from helpers._errors import CourseError
 from helpers.toolbox.data.files import MAX_FILE_BYTES
 from helpers.toolbox.data.tables.table import Table, TableRow, filled, table_of
+from helpers.toolbox.notices import waiting
 
 SEPARATORS = "\t;|,"  # the rarer in prose, the earlier
 
@@ -69,7 +70,7 @@ def _quoted(text: str, separator: str, path: Path) -> Iterator[TableRow]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     number = 1
     try:
-        for cells in reader:
+        for cells in waiting(reader, f"Reading {path.name}", total=text.count("\n") + 1):
             yield TableRow(number, cells)
             number = reader.line_num + 1
     except csv.Error:

@@ -63,9 +63,14 @@ def spelled_labels(table: Table, at: int) -> list[str]:
 
 def class_numbers(spelled: Sequence[str], names: Sequence[str]) -> list[int]:
     """-1 for a label that is not among the `names`."""
-    numbers = {_tidy(name).casefold(): number for number, name in enumerate(names)}
+    numbers = {_folded(_tidy(name)): number for number, name in enumerate(names)}
     numbers |= {name: number for number, name in enumerate(names)}  # the exact spelling wins
-    return [numbers.get(name, numbers.get(name.casefold(), -1)) for name in spelled]
+    classes = {name: numbers.get(name, numbers.get(_folded(name), -1)) for name in set(spelled)}
+    return [classes[name] for name in spelled]
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _mention_odd_classes(
@@ -126,13 +131,13 @@ def _find_names(counts: Counter[str], table: Table) -> list[str]:
     """In the order of their values or of the alphabet, so that the rows' order does not matter."""
     spellings: dict[str, list[str]] = {}
     for name in sorted(counts, key=lambda name: (-counts[name], name)):
-        spellings.setdefault(name.casefold(), []).append(name)
+        spellings.setdefault(_folded(name), []).append(name)
     if len(spellings) > MAX_CLASSES:
         raise CourseError(
             f"{table.source} has {len(spellings):,} different labels, and the limit is "
             f"{MAX_CLASSES:,}. If that is the wrong column, choose one with label= or --label."
         )
     if merged := [" = ".join(same) for same in spellings.values() if len(same) > 1]:
-        notice(f"{table.source}: labels that differ only in case are one: {first_few(merged)}.")
+        notice(f"{table.source}: labels that differ in case or width are one: {first_few(merged)}.")
     names = [same[0] for same in spellings.values()]
     return sorted(names, key=float if all(map(NUMBER.fullmatch, names)) else str.casefold)
