@@ -265,7 +265,7 @@ def _for_models(command: Command) -> None:
     add("data", metavar="FILE", help=QUESTIONS_HELP)
     _add_reading(add)
     add("--held-out", action="store_true", help="only the articles that training holds out of it")
-    add("--predictions", metavar="FILE", help="write the answers into this new JSON file")
+    add("--predictions", metavar="FILE", help="write the answers into a new JSON, .xlsx or .csv")
 
     add = with_model(
         "perplexity", "Score a text through a sliding window.", "tasks.using:print_perplexity"

@@ -167,6 +167,6 @@ def _encoding_of(raw: bytes, path: Path, given: str | None, is_whole: bool = Tru
             f"{path}, line {line}: this is not {name.upper()}. It is damaged or cut off there, or "
             f"its encoding is not clear. {remedy}"
         )
-    sample = re.findall("[^\0-\x7f].{0,16}", str(best))[0]
-    notice(f"{path} was read as {best.encoding}. Does {sample!r} look wrong? {remedy}")
+    sample = max(re.findall("[^\0-\x7f][^\r\n]{0,16}", str(best))[:20], key=len)  # not a heading
+    notice(f"{path} was read as {best.encoding}. Does {sample.strip()!r} look wrong? {remedy}")
     return best.encoding

@@ -84,6 +84,9 @@ def digest(batches: Iterable[Mapping[str, Any]]) -> Fingerprint:
 def differences(before: Fingerprint, now: Fingerprint) -> list[str]:
     """In words. A setting that only one side has, as after an upgrade, cannot be compared."""
     found = []
+    # With another number of steps, these differ too, though the user has not touched them.
+    following = "the schedule's length", "the training data or its order"
+    now = {x: now[x] for x in now if x not in following or before.get(STEPS) == now.get(STEPS)}
     for name, new in now.items():
         old: Any = before.get(name, new)
         is_summary = [isinstance(x, dict) and x.keys() <= {"about", "digest"} for x in (old, new)]

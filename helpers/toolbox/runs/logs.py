@@ -111,7 +111,7 @@ class RunLog:
             axes.plot(scores.keys(), values, "o-", label=label.replace("_", " "))
         for axes in (losses, others):
             axes.set_xlabel("step")
-            axes.legend(frameon=False)
+            axes.legend(edgecolor="none")
         losses.figure.savefig(picture := io.BytesIO(), format="png", dpi=120)
         plt.close(losses.figure)
         write_whole(self.folder / "history.png", picture.getvalue())

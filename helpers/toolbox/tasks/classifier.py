@@ -121,7 +121,15 @@ def train_classifier(
         "Training": f"{steps:,} steps of {batch_size} ({steps / per_epoch:.2f} epochs), peak "
         f"learning rate {learning_rate:g}, seed {seed}, on {hardware}",
     }
+    sizes = np.bincount(examples.labels, minlength=len(names))
+    facts["Examples of each"] = first_few([f"{n:,}" for n in sizes], limit=30)
     say(f"Labels: {first_few(names, limit=30)}")
+    if is_first() and not class_weights and sizes.max() >= 10 * sizes.min() > 0:
+        notice(
+            f"{names[sizes.argmin()]!r} has only {sizes.min():,} examples to the "
+            f"{sizes.max():,} of {names[sizes.argmax()]!r}, and may never be predicted. "
+            "--class-weights helps."
+        )
 
     rows = zip(examples.input_ids, examples.labels, strict=True)
     texts = digest({"ids": ids, "label": label} for ids, label in rows)
@@ -139,7 +147,7 @@ def train_classifier(
         return x, {"macro_f1": x.f1, "accuracy": x.accuracy, "loss": losses.mean()}
 
     def baselines() -> dict[str, object]:
-        usual = np.full(len(unseen), np.bincount(examples.labels).argmax())
+        usual = np.full(len(unseen), sizes.argmax())
         return {"Always the commonest label": score_labels(unseen.labels, usual, names)}
 
     judge = Judge(score, math.ceil(len(unseen) / VALIDATED), "examples", baselines)
@@ -157,7 +165,7 @@ def train_classifier(
     say(f"\n{confusion_text(scores)}")
     if is_first():
         weigh = "" if class_weights else "class_weights=True (--class-weights), "
-        mention_missed_classes(scores, f"Try {weigh}more epochs, or more examples of it.")
+        mention_missed_classes(scores, f"Train afresh with {weigh}more epochs, or more examples.")
     return scores
 
 

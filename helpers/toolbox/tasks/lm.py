@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from helpers._errors import CourseError
@@ -124,13 +125,21 @@ def train_lm(
         x = score_texts(model, tokenizer, unseen[::stride], **reading)
         return x, {"loss": x.total_loss / x.tokens, "bits_per_character": x.bits_per_character}
 
+    @cache
+    def by_counting() -> float:
+        return Trigram(first_characters(paragraphs, BASELINE_CHARACTERS)).bits_per_character(unseen)
+
     def baselines() -> dict[str, object]:
-        trigram = Trigram(first_characters(paragraphs, BASELINE_CHARACTERS))
-        return {"Character trigram": f"{trigram.bits_per_character(unseen):.2f} bits per character"}
+        return {"Character trigram": f"{by_counting():.2f} bits per character"}
 
     stride = min(math.ceil(4 * sum(map(len, unseen)) / size.scored_characters), len(unseen))
     judge = Judge(score, stride, "texts", baselines)
     card = Card(facts, base, texts, WRITES_TEXT, source)
     job = model, lm_loss, batches, make_optimizer(size.learning_rate, steps), steps
     options |= {"devices": devices, "dropout": size.dropout}
-    train_in_folder(out, tokenizer, card, judge, settings, *job, **options)
+    _, scores = train_in_folder(out, tokenizer, card, judge, settings, *job, **options)
+    if scores.bits_per_character > by_counting():
+        say(
+            "Fewer bits are better, so the model is still behind counting characters, and will not "
+            "write sense. Train further, or start from a --model that knows the language."
+        )

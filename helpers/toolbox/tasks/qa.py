@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from helpers._errors import CourseError
-from helpers.toolbox.data.paragraphs import split_by_article
+from helpers.toolbox.data.paragraphs import Paragraph, split_by_article
 from helpers.toolbox.data.readers import read_qa
+from helpers.toolbox.data.tables.table import TableRow, table_of
+from helpers.toolbox.data.tables.write import SHEETS, write_table
 from helpers.toolbox.hub.load import load_model, load_tokenizer
 from helpers.toolbox.text.answer_scores import guess_answers, score_answers
 from helpers.toolbox.text.answers import answer_questions
@@ -57,5 +59,16 @@ def score_file(
         rows = [
             {"id": q.id, "question": q.text} | x for q, x in zip(questions, fields, strict=True)
         ]
-        out.write_text(json.dumps(rows, ensure_ascii=False, indent=2) + "\n", "utf-8")
+        if out.suffix.lower() in SHEETS:
+            _write_sheet(paragraphs, fields, out)
+        else:
+            out.write_text(json.dumps(rows, ensure_ascii=False, indent=2) + "\n", "utf-8")
         print(f"The answers are in {out}")
+
+
+def _write_sheet(paragraphs: list[Paragraph], fields: list[dict[str, Any]], out: Path) -> None:
+    asked = ([q.id, p.context, q.text, q.answer] for p in paragraphs for q in p.questions)
+    rows = [TableRow(number, cells) for number, cells in enumerate(asked)]
+    table = table_of(str(out), "row", rows, ["id", "context", "question", "answer"])
+    names = ["prediction" if name == "span" else name for name in fields[0]]
+    write_table(table, names, dict(enumerate(list(x.values()) for x in fields)), out)

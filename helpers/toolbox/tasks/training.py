@@ -127,15 +127,20 @@ def train_in_folder(
     part = f" (on one in {stride} of the held-out {judge.things})" if stride > 1 else ""
     results: dict[str, object] = {"Before training": in_words(history.scores[0]) + part}
     if patience:
-        results["Kept"] = f"the model of step {best_step(history):,}, the best of {history.step:,}"
-        results[f"Validation {judge.things}, which chose it and so flatter it"] = shown
+        results["Kept"] = (
+            f"the model of step {best_step(history):,}, which validated best. With a patience of "
+            f"{patience}, the run ended at step {history.step:,}"
+        )
+        results[f"Validation {judge.things} (they chose the model, so this is no test score)"] = (
+            shown
+        )
     else:
         results[f"Held-out {judge.things}"] = shown
     results |= judge.baselines()
     split = "validation" if patience else "test"
     say_facts(results)
     save(out, results, score_metadata(card.task, card.source, split, numbers))
-    say(*later, f"Saved in {out}, with the run's losses and scores in {log.folder}")
+    say(*later, f"Saved in {out}. Its logs/ has the curves. Its checkpoints/ can now be deleted.")
     return run.model, shown
 
 

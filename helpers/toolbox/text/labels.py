@@ -117,7 +117,7 @@ def mention_missed_classes(scores: LabelScores, advice: str = "") -> None:
         scores.labels, scores.confusion.sum(axis=1), scores.confusion.sum(axis=0), strict=True
     )
     if missed := [
-        f"{name!r} ({true:,} examples)" for name, true, said in counts if true and not said
+        f"{name!r} (true of {true:,} scored)" for name, true, said in counts if true and not said
     ]:
         notice(f"The model never predicted {first_few(missed)}. {advice}".strip())
 

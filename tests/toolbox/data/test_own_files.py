@@ -59,6 +59,12 @@ def test_however_it_is_wrapped(width, indent, gap):
     assert split_text(gap.join("\n".join(filter(None, x)) for x in lines)) == NOVEL
 
 
+def test_a_line_of_digits_is_full_though_it_is_narrow():
+    prose = [*NOVEL, NOVEL[0][:25] + "1234567890" * 4 + NOVEL[0][25:]]
+    lines = [f"\u3000\u3000{x}"[at : at + 24] for x in prose for at in range(0, len(x) + 2, 24)]
+    assert split_text("\n".join(lines)) == prose
+
+
 def test_indented_english_is_joined_with_spaces():
     prose = [
         f"On day {n} " + "the ship sailed on and on past the cape " * 5 + "ok." for n in (1, 2)

@@ -1,5 +1,6 @@
 """`train-qa`, and the commands that use what it saves."""
 
+import csv
 import json
 
 import numpy as np
@@ -102,3 +103,15 @@ def test_one_paragraph_is_too_few_to_hold_some_out(tmp_path, capsys):
 def test_the_model_follows_the_language():
     assert reading_bert(SIZES["laptop"], ["玉山很高"]).endswith("chinese")
     assert reading_bert(SIZES["full"], ["Jade Mountain (玉山) is high"]).endswith("uncased")
+
+
+def test_a_table_with_no_answer_column_is_answered_into_a_sheet(reader_folder, tmp_path):
+    model = helpers.load_model(reader_folder, task="question-answering")
+    tokenizer, out = helpers.load_tokenizer(reader_folder), tmp_path / "answers.csv"
+    folder = helpers.save_model(model, tmp_path / "model", tokenizer=tokenizer)
+    (data := tmp_path / "a.csv").write_text("context,question\n玉山很高,誰？\n,=哪裡？", "utf-8")
+    assert main(["score-answers", str(folder), str(data), "--predictions", str(out)]) == 0
+    with out.open(encoding="utf-8-sig") as file:
+        rows = [(x["context"], x["question"], x["prediction"]) for x in csv.DictReader(file)]
+    first, second = helpers.answer_questions(model, tokenizer, helpers.read_qa(data))
+    assert rows == [("玉山很高", "誰？", first), ("玉山很高", "'=哪裡？", second)] and first

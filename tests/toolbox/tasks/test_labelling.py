@@ -173,7 +173,9 @@ def test_a_rare_class_is_warned_of_and_found_with_class_weights(tmp_path, capsys
     options = {"held_out": data, "max_length": 16, "steps": 150, "learning_rate": 0.003}
     plain = helpers.train_classifier(data, tmp_path / "plain", **options)
     assert plain.confusion[0, 0] == 0
-    assert "never predicted 'rare' (6 examples). Try class_weights" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "'rare' has only 6 examples to the 90" in said
+    assert "never predicted 'rare' (true of 6 scored). Train afresh with class_weights" in said
     weighed = helpers.train_classifier(data, tmp_path / "weighed", class_weights=True, **options)
     assert weighed.confusion[0, 0] == 6 and weighed.confusion[1, 1] >= 75
     assert "never predicted" not in capsys.readouterr().err

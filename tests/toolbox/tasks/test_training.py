@@ -59,7 +59,7 @@ def test_a_run_validates_logs_and_keeps_its_best_model(task, tmp_path, capsys):
         {x: float(kept[f"validation_{x}"]) for x in SCORES[task]}, abs=2e-4
     )
     assert {x.dataset_split for x in card.data.eval_results} == {"validation"}
-    assert "Held-out" not in said and "which chose it" in card.text and "Before" in card.text
+    assert "Held-out" not in said and "no test score" in card.text and "Before" in card.text
 
 
 def test_the_card_inherits_from_the_base_through_a_model_of_ones_own(
@@ -72,7 +72,8 @@ def test_the_card_inherits_from_the_base_through_a_model_of_ones_own(
     assert main(command("bert", first, "--model", "owner/bert")) == 0
 
     assert main(command("bert", first, "--model", "owner/bert", "--steps", 20)) == 1
-    assert f"(--model '{first}' --out NEW_FOLDER)" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert f"(--model '{first}' --out NEW_FOLDER)" in said and "training data" not in said
     assert main(command("bert", second, "--model", first, "--language", "nan")) == 0
     for folder, language in ((first, "zh"), (second, "nan")):
         data = ModelCard.load(folder / "README.md").data

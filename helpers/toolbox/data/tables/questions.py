@@ -41,6 +41,9 @@ def question_records(table: Table) -> Iterator[tuple[str, dict[str, Any]]]:
             table.place(row),
             fields | {"answers": [{"text": x, "answer_start": offset} for x in texts]},
         )
+    if len(unanswered) == len(table.rows):
+        notice(f"{table.source} has no answers, in a column called answer. It can only be asked.")
+        unanswered = []
     for some, meaning in (
         (continued, "no paragraph, and take the one above"),
         (unanswered, "no answer, which means that their paragraph has none"),
@@ -58,4 +61,4 @@ def _find_columns(names: list[Any]) -> tuple[dict[str, int], list[int]] | None:
         if name in keys
     }
     answers = [column for column, key in enumerate(keys) if ANSWER_COLUMN.fullmatch(key)]
-    return (at, answers) if answers and {"context", "question"} <= at.keys() else None
+    return (at, answers) if {"context", "question"} <= at.keys() else None
