@@ -135,8 +135,8 @@ def _lines_in(row: dict[str, Any]) -> list[Any] | None:
         lines = row.get(name)
         if isinstance(lines, list) and all(isinstance(line, str) for line in lines):
             return lines
-        if name in row and name != "paragraphs":
-            return [lines] if as_text(lines) else []  # pandas writes null or NaN for empty
+        if name in row:  # pandas writes null or NaN for an empty text
+            return None if name == "paragraphs" else [lines] if as_text(lines) else []
     return None
 
 

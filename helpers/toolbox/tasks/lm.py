@@ -81,10 +81,8 @@ def train_lm(
     texts = tokenizer_texts(paragraphs)
     if is_sampled := not before or "the tokenizer's sample" in before:
         texts = texts[:: 1 + len("".join(texts).encode()) // SAMPLE_BYTES]
-    start = start or before.get("the start")
-    start = start or (
-        "new-tokenizer" if given["vocab_size"] else choose_start(base, texts, is_given)
-    )
+    start = start or ("new-tokenizer" if given["vocab_size"] else before.get("the start"))
+    start = start or choose_start(base, texts, is_given)
     with off_the_devices(strategy):
         model, tokenizer = starting_point(
             start, base, texts, size.vocab_size, seed=seed, cache=large.folder if large else None

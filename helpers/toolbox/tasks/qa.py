@@ -9,6 +9,7 @@ from helpers.toolbox.data.paragraphs import Paragraph, split_by_article
 from helpers.toolbox.data.readers import read_qa
 from helpers.toolbox.data.tables.table import TableRow, table_of
 from helpers.toolbox.data.tables.write import SHEETS, write_table
+from helpers.toolbox.folders import write_whole
 from helpers.toolbox.hub.load import load_model, load_tokenizer
 from helpers.toolbox.text.answer_scores import guess_answers, score_answers
 from helpers.toolbox.text.answers import answer_questions
@@ -62,7 +63,7 @@ def score_file(
         if out.suffix.lower() in SHEETS:
             _write_sheet(paragraphs, fields, out)
         else:
-            out.write_text(json.dumps(rows, ensure_ascii=False, indent=2) + "\n", "utf-8")
+            write_whole(out, f"{json.dumps(rows, ensure_ascii=False, indent=2)}\n".encode())
         print(f"The answers are in {out}")
 
 
