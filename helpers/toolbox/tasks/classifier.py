@@ -164,8 +164,9 @@ def train_classifier(
     _, scores = train_in_folder(out, tokenizer, card, judge, settings, *job, **options)
     say(f"\n{confusion_text(scores)}")
     if is_first():
-        weigh = "" if class_weights else "class_weights=True (--class-weights), "
-        mention_missed_classes(scores, f"Train afresh with {weigh}more epochs, or more examples.")
+        would_help = not class_weights and sizes.max() >= 2 * sizes.min()
+        weigh = "class_weights=True (--class-weights), " * int(would_help)
+        mention_missed_classes(scores, f"Train afresh with {weigh}more epochs or more examples.")
     return scores
 
 

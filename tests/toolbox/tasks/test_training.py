@@ -16,7 +16,7 @@ from helpers.toolbox.commands import main
 from helpers.toolbox.folders import locked
 from helpers.toolbox.runs import logs
 from helpers.toolbox.text.languages import language_of
-from tests.support import TRAINING_COMMANDS, contents
+from tests.support import TRAINING_COMMANDS, contents, full_disk_after
 
 SCORES = {
     "lm": ["loss", "bits_per_character"],
@@ -117,7 +117,7 @@ def test_tensorboard_has_each_step_once_after_a_resume(tmp_path, monkeypatch):
         assert [x.value for x in events.Scalars(name)] == pytest.approx(values, 1e-5)
 
 
-def test_a_full_disk_gets_one_message_and_costs_nothing(bert_folder, tmp_path):
+def test_a_full_disk_gets_one_message_and_costs_nothing(bert_folder, tmp_path, capsys):
     arguments = command("bert", tmp_path, "--model", bert_folder, "--save-every", 99)
     assert main(arguments) == 0
     before = {name: x for name, x in contents(tmp_path).items() if "logs" not in name}
@@ -136,6 +136,11 @@ def test_a_full_disk_gets_one_message_and_costs_nothing(bert_folder, tmp_path):
 
     message = with_a_full_disk("--restart", "--seed", "1")
     assert re.search("Cannot write to .*too large.*unchanged. This run has no checkpoint", message)
+    with full_disk_after(20_000):
+        assert main(arguments) == 1
+    said = capsys.readouterr().err
+    assert "The run is safe up to step 14" in said
+    assert "class_weights" not in said  # these classes are of one size
     assert before.items() <= contents(tmp_path).items()
 
 
