@@ -62,6 +62,24 @@ def _narrow(inputs: tuple[Array, Array], wide: Array) -> tuple[Array, Array]:
 widen.defvjp(lambda *inputs: (widen.fun(*inputs), inputs), _narrow)
 
 
+def exact_gelu(x: Array) -> Array:
+    """`jax.nn.gelu(x, approximate=False)`. For the gradient, a CPU keeps x and nothing else."""
+    if jax.default_backend() != "cpu" or x.dtype != jnp.float32:
+        return jax.nn.gelu(x, approximate=False)
+    return jax.checkpoint(lambda x: x / 2 * (1 + jax.lax.erf(x / math.sqrt(2))))(x)
+
+
+def clip_by_global_norm(most: float) -> optax.GradientTransformation:
+    """`optax.clip_by_global_norm(most)`, for which a CPU would make a copy of every gradient."""
+
+    def clip(grads: Any, _: Any) -> Any:
+        norm = optax.tree.norm(grads)
+        factor = jnp.where(norm < most, 1, most / norm)
+        return jax.tree.map(lambda grad: grad * factor.astype(grad.dtype), grads)
+
+    return optax.stateless(clip)
+
+
 def dot_with_rows(x: Array, table: Array) -> Array:
     """`x @ table.T`, in float32."""
     rows = x.reshape(-1, x.shape[-1])  # in bfloat16, jax 0.7 has no CPU kernel for more axes

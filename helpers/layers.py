@@ -13,17 +13,23 @@ from flax import nnx
 from jax import Array
 
 from helpers._errors import CourseError
-from helpers._tuned import FlatLinear, coin_flips, dot_with_rows, rematerialised, wide_einsum
+from helpers._tuned import (
+    FlatLinear,
+    coin_flips,
+    dot_with_rows,
+    exact_gelu,
+    rematerialised,
+    wide_einsum,
+)
 
 Model = TypeVar("Model", bound=nnx.Module)
 KeysValues = tuple[Array, Array]  # what one layer remembers of earlier tokens: [B,H,S,K] each
 
 
 _tanh_gelu = partial(jax.nn.gelu, approximate=True)
-_exact_gelu = partial(jax.nn.gelu, approximate=False)
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {  # by their names in a Hub config
-    "gelu": _exact_gelu,
-    "gelu_python": _exact_gelu,
+    "gelu": exact_gelu,
+    "gelu_python": exact_gelu,
     "gelu_new": _tanh_gelu,
     "gelu_fast": _tanh_gelu,
     "gelu_pytorch_tanh": _tanh_gelu,

@@ -7,6 +7,7 @@ import optax
 
 from helpers._checks import check_count
 from helpers._errors import CourseError
+from helpers._tuned import clip_by_global_norm
 
 
 class _Optimizer(optax.GradientTransformationExtraArgs):
@@ -30,7 +31,7 @@ def make_optimizer(
 ) -> optax.GradientTransformation:
     """Only matrices decay: pulling biases and norm scales towards zero helps nothing."""
     chain = optax.chain(
-        optax.clip_by_global_norm(max_grad_norm),
+        clip_by_global_norm(max_grad_norm),
         optax.adamw(
             make_schedule(learning_rate, steps),
             b1=0.9,

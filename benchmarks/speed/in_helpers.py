@@ -31,7 +31,7 @@ def main(
     **options: Any,
 ) -> None:
     del sys.modules["torch"]  # `transformers` has looked by now, and `datasets` would trip on it
-    helpers.setup()
+    helpers.setup(simulate=False)
     if adapter:
         start = helpers.load_adapter(helpers.load_model(model), adapter)
         loss = partial(helpers.lm_loss, most_scored=work.REPLY_TOKENS)  # as in `train-chat`

@@ -4,6 +4,8 @@ A command names its function, which is imported only to be called. So help and m
 """
 
 import argparse
+import atexit
+import gc
 import io
 import math
 import pkgutil
@@ -30,8 +32,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(make_parser().parse_args(arguments))
     if isinstance(sys.stdout, io.TextIOWrapper):  # not every terminal's encoding has Chinese
         sys.stdout.reconfigure(errors="backslashreplace")
+    is_alone = arguments is None and options["function"].startswith("tasks.")
+    if is_alone:
+        _import_quickly()
     helpers._import_flax(SystemExit)  # type: ignore[attr-defined]
     try:
+        if is_alone:
+            pkgutil.resolve_name("helpers.toolbox.course.setup:start_jax")(simulate=False)
         pkgutil.resolve_name(f"helpers.toolbox.{options.pop('function')}")(**options)
     except (CourseError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
@@ -40,6 +47,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("Interrupted.", file=sys.stderr)
         return 130
     return 0
+
+
+def _import_quickly() -> None:
+    """For a process that runs one command and nothing else."""
+    # Importing and tracing make millions of objects that live on. By default the collector would
+    # go through them again and again, and once more at the end.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    if "torch" not in sys.modules:  # `transformers` looks once, and takes seconds to import it
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        try:
+            import transformers  # noqa: F401
+        finally:
+            del sys.modules["torch"]  # a .bin file still needs it
 
 
 def make_parser() -> argparse.ArgumentParser:

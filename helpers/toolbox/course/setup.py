@@ -22,6 +22,7 @@ from helpers.toolbox.runs.devices import (
 from helpers.toolbox.runs.drive import write_to_drive
 
 COMPILED_BYTES = 10**9  # beyond this, the programs that were used longest ago are deleted
+WORTH_KEEPING = 0.2  # seconds of compiling
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,30 +39,26 @@ class Course:
             f"Size:       {self.size.name}\n"
             f"Trains on:  {len(self.devices)} x {self.devices[0].device_kind}, "
             f"in {compute_dtype(self.devices).name}\n"
-            f"Simulated:  {len(self.simulated)} CPU devices\n"
+            f"Simulated:  {len(self.simulated)} CPU device{'s' * (len(self.simulated) > 1)}\n"
             f"Writes to:  {self.output}"
         )
 
 
-def setup(size: str | None = None, *, drive: bool = False) -> Course:
+def setup(size: str | None = None, *, drive: bool = False, simulate: bool = True) -> Course:
     """Start JAX with simulated CPU devices beside any accelerator, and pick the size.
 
     `size` wins over COURSE_SIZE. With neither, a CPU gets `laptop` and an accelerator `full`.
     On Colab, `drive` mounts Google Drive and moves the output folder there.
+    With `simulate=False`, there is one CPU device, whose work is done before a call returns.
+    On a CPU, that trains faster.
     Call it before any other JAX work; calling it again is harmless.
     """
     chosen = named_size(size)
     if drive:
         write_to_drive()
-    with contextlib.suppress(RuntimeError):  # the count is fixed once JAX has started
-        if not jax.distributed.is_initialized():  # several processes are the real thing
-            jax.config.update("jax_num_cpu_devices", SIMULATED_DEVICES + is_pretending())
-            _keep_compiled_programs()  # among several, one that finds a program may hang the rest
-        platforms = jax.config.values["jax_platforms"]
-        if platforms and "cpu" not in platforms:  # JAX_PLATFORMS=tpu would hide the CPU
-            jax.config.update("jax_platforms", f"{platforms},cpu")
+    start_jax(simulate)
     simulated = jax.local_devices(backend="cpu")[:SIMULATED_DEVICES]
-    if len(simulated) < SIMULATED_DEVICES and not jax.distributed.is_initialized():
+    if simulate and len(simulated) < SIMULATED_DEVICES and not jax.distributed.is_initialized():
         notice(
             f"JAX had already started, with {len(simulated)} CPU device(s). To get "
             f"{SIMULATED_DEVICES}, restart the kernel and call helpers.setup() first."
@@ -74,6 +71,22 @@ def setup(size: str | None = None, *, drive: bool = False) -> Course:
     return Course(chosen, devices, simulated, output_folder() / chosen.name)
 
 
+def start_jax(simulate: bool) -> None:
+    """The settings that JAX reads once. If it has started already, they stay as they are."""
+    with contextlib.suppress(RuntimeError):  # which changing the count then raises
+        if not jax.distributed.is_initialized():  # several processes are the real thing
+            count = (
+                SIMULATED_DEVICES + 1 if is_pretending() else SIMULATED_DEVICES if simulate else 1
+            )
+            jax.config.update("jax_num_cpu_devices", count)  # each brings a thread of its own
+            if count == 1:  # runs/workspace.py says why
+                jax.config.update("jax_cpu_enable_async_dispatch", False)
+            _keep_compiled_programs()  # among several, one that finds a program may hang the rest
+        platforms = jax.config.values["jax_platforms"]
+        if platforms and "cpu" not in platforms:  # JAX_PLATFORMS=tpu would hide the CPU
+            jax.config.update("jax_platforms", f"{platforms},cpu")
+
+
 def _keep_compiled_programs() -> None:
     """On disk, so that a second run need not compile. A cache that the user has set up stays."""
     options = jax.config.values
@@ -83,5 +96,7 @@ def _keep_compiled_programs() -> None:
             if os.access(compiled_folder(), os.W_OK):
                 jax.config.update("jax_compilation_cache_dir", str(compiled_folder()))
                 jax.config.update("jax_compilation_cache_max_size", COMPILED_BYTES)
+                if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+                    jax.config.update("jax_persistent_cache_min_compile_time_secs", WORTH_KEEPING)
                 # On a full disk JAX warns of each program, though it only has to compile again.
                 warnings.filterwarnings("ignore", "Error .* persistent compilation cache entry")

@@ -42,6 +42,11 @@ def compute_dtype(devices: Devices) -> jnp.dtype:
     return jnp.dtype("float32" if device.platform == "cpu" or old_gpu else "bfloat16")
 
 
+def is_simulating() -> bool:
+    """Unless `setup(simulate=False)` has been called."""
+    return jax.config.values["jax_cpu_enable_async_dispatch"]
+
+
 def is_pretending() -> bool:
     return os.environ.get("COURSE_PRETEND_TPU") == "1"
 

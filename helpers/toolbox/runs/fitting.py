@@ -11,19 +11,25 @@ from helpers.toolbox.notices import notice
 from helpers.toolbox.runs.memory import TRAINING_ADVICE, free_memory, megabytes, planned_memory
 from helpers.toolbox.runs.placement import Placement, UnderPmap
 from helpers.toolbox.runs.processes import from_each, is_first
+from helpers.toolbox.runs.workspace import Workspace
 
 USABLE = 0.9  # of the free memory, which is seldom all in one piece
 
 
-def fitted_step(step_in: Callable[..., Any], least: int, where: Placement) -> Callable[..., Any]:
+def fitted_step(
+    step_in: Callable[..., Any], least: int, where: Placement, workspace: Workspace
+) -> Callable[..., Any]:
     """The step with `accumulate=least`, or with as many more parts as each shape needs to fit."""
     in_parts, chosen = cache(lambda parts: step_in(accumulate=parts)), {}
 
     def step(state: Any, batch: Any, frozen: Any) -> Any:
         if (shapes := tuple(x.shape for x in jax.tree.leaves(batch))) not in chosen:
             lower = lambda parts: in_parts(parts).lower(state, batch, frozen=frozen)  # noqa: E731
-            chosen[shapes] = in_parts(_parts_that_fit(lower, least, where, shapes[0]))
-        return chosen[shapes](state, batch, frozen=frozen)
+            workspace.give_back()  # or what is kept for other shapes would not count as free
+            chosen[shapes] = _parts_that_fit(lower, least, where, shapes[0])
+        parts, needed = chosen[shapes]
+        workspace.make_room(needed)
+        return in_parts(parts)(state, batch, frozen=frozen)
 
     # Asking costs nothing where JAX remembers what it has compiled, which an older pmap does not.
     is_simulated = isinstance(where, UnderPmap) and where.devices[0].platform == "cpu"
@@ -33,7 +39,8 @@ def fitted_step(step_in: Callable[..., Any], least: int, where: Placement) -> Ca
 
 def _parts_that_fit(
     lower: Callable[[int], Any], least: int, where: Placement, shape: tuple[int, ...]
-) -> int:
+) -> tuple[int, int]:
+    """The number of parts, and the bytes that the step then works in."""
     rows = shape[1] if isinstance(where, UnderPmap) else shape[0] // where.batch_parts  # a device's
     free = 2**10 * min(from_each(min(free_memory(where.devices) // 2**10, 2**31 - 1)))
     parts = least
@@ -47,7 +54,7 @@ def _parts_that_fit(
     if needed >= whole:  # it is not the rows that take the room
         parts, needed = least, whole
     if not is_first():
-        return parts
+        return parts, needed
     if parts > least:
         size = "more than there is" if math.isinf(whole) else megabytes(whole)
         notice(
@@ -59,4 +66,4 @@ def _parts_that_fit(
             f"The step needs {megabytes(needed)} more on each device, and {megabytes(free)} is "
             f"free. It may crawl, or the system may end it without a word.\n{TRAINING_ADVICE}"
         )
-    return parts
+    return parts, needed

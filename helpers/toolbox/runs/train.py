@@ -28,6 +28,7 @@ from helpers.toolbox.runs.processes import is_first
 from helpers.toolbox.runs.resuming import Checkpoints, Keeper, check_finite
 from helpers.toolbox.runs.stopping import StopButton
 from helpers.toolbox.runs.validation import Validation, even_steps
+from helpers.toolbox.runs.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -80,14 +81,14 @@ def train(
         notice("bfloat16 parameters round small updates away. Train float32 ones, or use LoRA.")
     where, frozen = ready.where, ready.where.place(ready.frozen)
     options = {"dropout_seed": seed if dropout else None, "remat": remat}
-    step = fitted_step(
-        partial(ready.train_step, loss_function, optimizer, **options), accumulate, where
-    )
+    step_in, workspace = partial(ready.train_step, loss_function, optimizer, **options), Workspace()
+    step = fitted_step(step_in, accumulate, where, workspace)
 
     def take_steps(state: TrainState | None, history: History, hooks: Sequence[Hook] = ()) -> Any:
         state = state or where.start(partial(first_state, optimizer), ready.params)
         batches = ready.send_steps(batch_at, range(history.step, history.steps))
-        return run_steps(partial(step, frozen=frozen), state, batches, history, hooks)
+        with workspace.kept(where.devices):
+            return run_steps(partial(step, frozen=frozen), state, batches, history, hooks)
 
     def judge(params: Any, history: History) -> None:
         if held_out:

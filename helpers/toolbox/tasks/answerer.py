@@ -54,7 +54,7 @@ def train_qa(
     given = {name: x for name in names if (x := options.pop(name)) is not None}
     paragraphs, held_out = _read(data, eval_data, **reading)
     check_destination(out)
-    course, seed, strategy = setup(size_name), options["seed"], options["strategy"]
+    course, seed, strategy = setup(size_name, simulate=False), options["seed"], options["strategy"]
     size, devices = course.size.answerer, course.devices
     if base:  # the size's layers suit its own model. A given one keeps all that it has learned.
         size = replace(size, layers=None, frozen_layers=None)

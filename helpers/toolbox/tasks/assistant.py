@@ -72,7 +72,7 @@ def train_chat(
     given = {x: n for x in ("lora_rank", "learning_rate") if (n := options.pop(x)) is not None}
     chats = read_chats(data, encoding=encoding, split=split)
     others = read_chats(eval_data, encoding=encoding) if eval_data else []
-    folder, course = check_destination(out), setup(size_name)
+    folder, course = check_destination(out), setup(size_name, simulate=False)
     size, devices = replace(course.size.chat, **given), course.devices
     seed, strategy, rank = options["seed"], options["strategy"], size.lora_rank
     rate = given.get("learning_rate", size.learning_rate if rank else RATE_WITHOUT_LORA)

@@ -1,6 +1,7 @@
 """From labelled texts to a saved classifier: lesson 05 without the pictures."""
 
 import math
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +24,7 @@ from helpers.toolbox.hub.record import CLASSIFIES
 from helpers.toolbox.hub.save import check_destination
 from helpers.toolbox.hub.vocabulary import check_fit
 from helpers.toolbox.notices import first_few, notice
-from helpers.toolbox.runs.devices import Devices
+from helpers.toolbox.runs.devices import Devices, is_simulating
 from helpers.toolbox.runs.fingerprint import digest
 from helpers.toolbox.runs.processes import is_first, say
 from helpers.toolbox.runs.resuming import Restart
@@ -81,7 +82,8 @@ def train_classifier(
     `Checkpoints`. docs/classification.md has the defaults.
     """
     check_destination(out)
-    size, devices = size or setup().size, devices or setup().devices
+    course = partial(setup, simulate=is_simulating())  # as the caller has it
+    size, devices = size or course().size, devices or course().devices
     source = short_name(source)
     names = list(data.features["label"].names)
     _check_data(data, held_out, names, source)
@@ -182,7 +184,7 @@ def train_on_file(
         paths, names = eval_data or data, examples.features["label"].names
         reading |= {"subset": None} if Path(paths[0]).is_file() else {}
         held_out = read_labelled(paths, split=eval_split, labels=names, **reading)
-    course = setup(size_name)
+    course = setup(size_name, simulate=False)
     options |= {"size": course.size, "devices": course.devices}
     train_classifier(examples, held_out=held_out, source=source, **options)
 

@@ -58,7 +58,11 @@ def train_lm(
         raise CourseError(
             "--vocab-size is for a new tokenizer. Drop it, or choose another --start."
         )
-    files, source, course = data_files(data, TEXT_SUFFIXES), source_name(data), setup(size_name)
+    files, source, course = (
+        data_files(data, TEXT_SUFFIXES),
+        source_name(data),
+        setup(size_name, simulate=False),
+    )
     size = replace(course.size, **{name: x for name, x in given.items() if x is not None})
     checkpoints = check_destination(out) / "checkpoints"
     # A saved run goes on as it began, whatever would be chosen for a new one.

@@ -1,0 +1,68 @@
+"""Keeping a CPU step's working memory from one step to the next.
+
+XLA asks `malloc` for all of it as one block, in every step. Linux's glibc gives a large block back
+to the system when it is freed, so each step would wait for its pages to be handed out and zeroed.
+Only the main thread can keep one, and steps run there after `setup(simulate=False)`.
+"""
+
+import ctypes
+import platform
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from helpers.toolbox.runs.devices import Devices, is_simulating
+
+TRIM_THRESHOLD, MMAP_THRESHOLD, MMAP_MAX = -1, -3, -4  # mallopt's names for its settings
+KEEPING = {MMAP_MAX: 0, TRIM_THRESHOLD: -1}
+USUAL = {MMAP_MAX: 65_536, MMAP_THRESHOLD: 2**25, TRIM_THRESHOLD: 2**26}  # where glibc settles
+ALIGNING = 128  # the bytes that glibc adds to a block that has to be aligned
+
+
+def can_keep(devices: Devices) -> bool:
+    is_main = threading.current_thread() is threading.main_thread()
+    is_one_cpu = [device.platform for device in devices] == ["cpu"]
+    return is_main and is_one_cpu and not is_simulating() and platform.libc_ver()[0] == "glibc"
+
+
+class Workspace:
+    """One run's working memory. Outside `kept`, or where it cannot be kept, this does nothing."""
+
+    def __init__(self) -> None:
+        self.libc: Any = None
+        self.places: dict[int, int] = {}  # the address that a block of each size had last
+
+    @contextmanager
+    def kept(self, devices: Devices) -> Iterator[None]:
+        if not can_keep(devices):
+            yield
+            return
+        self.libc = libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_void_p
+        try:
+            for setting in KEEPING.items():
+                libc.mallopt(*setting)
+            yield
+        finally:
+            for setting in USUAL.items():
+                libc.mallopt(*setting)
+            self.give_back()
+            self.libc = None
+
+    def give_back(self) -> None:
+        if self.libc:
+            self.libc.malloc_trim(0)
+
+    def make_room(self, size: int) -> None:
+        """Call this before each step, with the bytes that it works in.
+
+        A small allocation can get in the block's way, so that it moves and leaves its old pages
+        idle. So look where it will go, which touches no page, and give those back beforehand.
+        """
+        if self.libc:
+            place = self.libc.malloc(ctypes.c_size_t(size + ALIGNING)) or 0
+            if abs(place - self.places.get(size, 0)) > size / 10:
+                self.places[size] = place
+                self.give_back()
+            self.libc.free(ctypes.c_void_p(place))
