@@ -25,10 +25,9 @@ def against_peft(rounds: int, scratch: str) -> None:
     same = {"model": work.SMOLLM2, "adapter": str(adapter), "dropout": False}
     workers = {
         "Ours": Worker("in_helpers.py", **same, steps=count, shape=SHAPE),
-        "PyTorch with peft": Worker(
-            "in_pytorch.py", **same, batches=theirs, rates=work.rates(count)
-        ),
+        **steps.in_pytorch("peft", **same, batches=theirs, rates=work.rates(count)),
     }
     alternate(workers, [1] * count)
-    np.testing.assert_allclose(*(worker.losses for worker in workers.values()), rtol=1e-3)
+    for worker in workers.values():
+        np.testing.assert_allclose(worker.losses, workers["Ours"].losses, rtol=1e-3)
     steps.table(f"SmolLM2 with LoRA of rank 8, {SHAPE[0]} x {SHAPE[1]}", workers, SHAPE)

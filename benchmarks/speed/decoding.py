@@ -7,10 +7,14 @@ so that a busy machine slows both. The first call, in which ours compiles, is re
 import statistics
 import time
 from collections.abc import Callable
+from typing import Any
 
+import jax
+import numpy as np
 import torch
 import transformers
 import work
+from flax import nnx
 from turns import heading, row, spread
 
 import helpers
@@ -18,10 +22,18 @@ import helpers
 PROMPT_TOKENS, NEW_TOKENS = 32, 64
 
 
-def timed(function: Callable[[], list[str]]) -> tuple[float, list[str]]:
+def timed(function: Callable[[], Any]) -> tuple[float, Any]:
     time.sleep(0.2)  # the other side's threads spin for a while after their work
     started, texts = time.perf_counter(), function()
     return time.perf_counter() - started, texts
+
+
+def reading_rate(matrix: jax.Array) -> float:
+    """Bytes a second from memory: the quickest of three ways to read a large matrix once."""
+    same, ones = np.asarray(matrix), np.ones(matrix.shape[1], np.float32)
+    ways = matrix.sum, lambda: matrix @ ones, lambda: same @ ones
+    seconds = [timed(lambda way=way: [np.asarray(way()) for _ in range(8)])[0] for way in ways]
+    return 8 * matrix.nbytes / min(seconds)
 
 
 def compare(name: str, batch_size: int, rounds: int) -> None:
@@ -47,15 +59,29 @@ def compare(name: str, batch_size: int, rounds: int) -> None:
 
     (first, our_texts), (_, their_texts) = timed(in_jax), timed(in_pytorch)
     assert our_texts == their_texts
-    pairs = [(timed(in_jax)[0], timed(in_pytorch)[0]) for _ in range(rounds)]
-    we, they = (statistics.median(side) for side in zip(*pairs, strict=True))
-    ratios, short = [b / a for a, b in pairs], name.partition("/")[2]
-    row(short, batch_size, f"{we:.2f}", f"{they:.2f}", spread(ratios), f"{first:.1f}")
+    # Each new token reads all of the weights.
+    size = sum(x.nbytes for x in jax.tree.leaves(nnx.state(ours)))
+    matrix = jax.numpy.ones((size // 4096, 1024))
+    turns = [
+        (timed(in_jax)[0], timed(in_pytorch)[0], NEW_TOKENS * size / reading_rate(matrix))
+        for _ in range(rounds)
+    ]
+    medians = (f"{statistics.median(side):.2f}" for side in zip(*turns, strict=True))
+    lead, short = spread([they / we for we, they, _ in turns]), name.partition("/")[2]
+    row(short, batch_size, *medians, lead, f"{first:.1f}")
 
 
 def against_pytorch(rounds: int) -> None:
     transformers.logging.disable_progress_bar()
-    columns = "Model", "Prompts", "Ours", "PyTorch", "Our lead", "Our first call"
+    columns = (
+        "Model",
+        "Prompts",
+        "Ours",
+        "PyTorch",
+        "Reading the weights",
+        "Our lead",
+        "Our first call",
+    )
     heading(f"Seconds to write {NEW_TOKENS} tokens", *columns)
     for name in work.DISTILGPT2, work.SMOLLM2:
         for batch_size in (1, 8):

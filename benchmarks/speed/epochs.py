@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import work
-from steps import loop_share
+from steps import in_pytorch, loop_share
 from turns import Worker, alternate, heading, row
 
 import helpers
@@ -41,8 +41,8 @@ def against_pytorch(name: str, scratch: str) -> None:
     workers = {  # the second finds on the disk what the first has just compiled
         "Ours": Worker("in_helpers.py", cache=f"{scratch}/{name}", **same, steps=steps),
         "Ours, run again": Worker("in_helpers.py", cache=f"{scratch}/{name}", **same, steps=steps),
-        "PyTorch": Worker("in_pytorch.py", **same, batches=shuffled, rates=rates),
-        "PyTorch, our batches": Worker("in_pytorch.py", **same, batches=grouped, rates=rates),
+        **in_pytorch("PyTorch", **same, batches=grouped, rates=rates),
+        "PyTorch, shuffled": Worker("in_pytorch.py", **same, batches=shuffled, rates=rates),
     }
     alternate(workers, map(len, np.array_split(range(steps), TURNS)))
 
@@ -51,7 +51,7 @@ def against_pytorch(name: str, scratch: str) -> None:
     first, again = workers["Ours"], workers["Ours, run again"]
     our_times = sum(first.seconds), sum(again.seconds), sum(first.seconds) - _compiling(first)
     for (who, worker), batches in zip(
-        workers.items(), (ours, ours, shuffled, grouped), strict=True
+        workers.items(), (ours, ours, grouped, grouped, shuffled), strict=True
     ):
         length, total = np.mean([len(x["input_ids"][0]) for x in batches]), sum(worker.seconds)
         leads = ["" if batches is ours else f"{total / x:.2f}" for x in our_times]

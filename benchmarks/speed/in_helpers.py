@@ -1,4 +1,4 @@
-"""A worker: `helpers.train`, as the lessons call it, with a stopwatch around its step."""
+"""A worker: `helpers.train`, as the commands call it, with a stopwatch around its step."""
 
 import sys
 import time
@@ -28,14 +28,21 @@ def main(
     shape: Any = None,
     profile: bool = False,
     adapter: str = "",
+    frozen: int | None = None,  # layers of a model that points at answers
+    simulate: bool = False,
     **options: Any,
 ) -> None:
     del sys.modules["torch"]  # `transformers` has looked by now, and `datasets` would trip on it
-    helpers.setup(simulate=False)
+    helpers.setup(simulate=simulate)
     if adapter:
         start = helpers.load_adapter(helpers.load_model(model), adapter)
         loss = partial(helpers.lm_loss, most_scored=work.REPLY_TOKENS)  # as in `train-chat`
         batch_at, options["trainable"] = work.chat_batches(*shape), nnx.LoRAParam
+    elif frozen is not None:
+        from helpers.toolbox.tasks.answerer import above_layer
+
+        start, loss = helpers.load_model(model), helpers.span_loss
+        batch_at, options["trainable"] = work.span_batches(*shape), above_layer(frozen)
     elif shape:
         start, loss = helpers.load_model(model), helpers.lm_loss
         batch_at = work.text_batches(*shape)

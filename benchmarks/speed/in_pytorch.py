@@ -17,6 +17,8 @@ def main(
     compiled: bool = False,
     profile: bool = False,
     adapter: str = "",
+    frozen: int | None = None,
+    dtype: str = "float32",
 ) -> None:
     options: dict[str, Any] = {"attn_implementation": "sdpa", "dtype": torch.float32}
     if adapter:
@@ -24,20 +26,23 @@ def main(
 
         base = transformers.AutoModelForCausalLM.from_pretrained(model, use_cache=False, **options)
         network = peft.PeftModel.from_pretrained(base, adapter, is_trainable=True)
+    elif frozen is not None:
+        network = transformers.BertForQuestionAnswering.from_pretrained(model, **options)
+        network.bert.embeddings.requires_grad_(False)
+        network.bert.encoder.layer[:frozen].requires_grad_(False)
     elif "attention_mask" in batches[0]:
         network = transformers.AutoModelForSequenceClassification.from_pretrained(model, **options)
     else:
-        if not dropout:
-            options |= dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0.0)
         network = transformers.GPT2LMHeadModel.from_pretrained(model, use_cache=False, **options)
     batches = [{name: torch.tensor(x) for name, x in batch.items()} for batch in batches]
-    trained = [p for p in network.train().parameters() if p.requires_grad]
+    trained = [p for p in network.train(dropout).parameters() if p.requires_grad]
     matrices, vectors = ([p for p in trained if p.ndim == n] for n in (2, 1))
     groups = [{"params": matrices, "weight_decay": 0.01}, {"params": vectors, "weight_decay": 0}]
     optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
 
     def loss_of(batch: Any) -> torch.Tensor:  # only the loss, so that the logits can be freed
-        return network(**batch).loss
+        with torch.autocast("cpu", torch.bfloat16, enabled=dtype == "bfloat16"):
+            return network(**batch).loss
 
     loss_of, clock = torch.compile(loss_of) if compiled else loss_of, Clock()
     splits = clock.notes["splits"] = []

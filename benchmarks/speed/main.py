@@ -17,15 +17,19 @@ import decoding
 import epochs
 import psutil
 import race
+import shell
+import spans
 import steps
 
 from helpers import CourseError
 
-PARTS = ("steps", "profile", "options", *epochs.MODELS, "lora", "decoding", "race")
+PARTS = ("steps", "bfloat16", "profile", "options", *epochs.MODELS)
+PARTS += ("spans", "lora", "decoding", "shell", "race")
+CPU = Path("/proc/cpuinfo")
 
 
 def describe(flax_python: str | None) -> str:
-    cpu = Path("/proc/cpuinfo").read_text("utf-8")
+    cpu = CPU.read_text("utf-8")
     name = found[1] if (found := re.search(r"model name\s*: (.*)", cpu)) else platform.processor()
     vectors = " with AVX-512" if "avx512f" in cpu else " with AVX2" if "avx2" in cpu else ""
     memory = psutil.virtual_memory().total / 2**30
@@ -66,12 +70,21 @@ def main() -> None:
         for part in given.parts or PARTS:
             if part == "steps":
                 steps.against_peers(given.shapes, given.rounds, given.flax_python, scratch)
+            elif part == "bfloat16":
+                if re.search(r"\b(avx512_|amx_)?bf16\b", CPU.read_text("utf-8")):
+                    steps.in_bfloat16(given.shapes[0], given.rounds)
+                else:
+                    print("\nThis processor has no instructions for bfloat16.")
             elif part == "profile":
                 steps.profile(given.shapes, given.rounds)
             elif part == "options":
                 steps.memory_options(given.shapes[-1], given.rounds)
             elif part in epochs.MODELS:
                 epochs.against_pytorch(part, scratch)
+            elif part == "spans":
+                spans.against_pytorch(given.rounds, scratch)
+            elif part == "shell":
+                shell.against_pytorch(given.rounds, scratch)
             elif part == "lora":
                 adapters.against_peft(given.rounds, scratch)
             elif part == "decoding":

@@ -11,6 +11,16 @@ from turns import Worker, alternate, heading, row, spread
 import helpers
 
 WARM_UP = 2  # the first step compiles, and in the second PyTorch still sets itself up
+# What helpers/toolbox/runs/workspace.py does for us, as far as a PyTorch user can ask for it.
+MEMORY_KEPT = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+
+
+def in_pytorch(name: str, **job: Any) -> dict[str, Worker]:
+    """As it comes, and with our allocator's settings: that part of our lead is not JAX's."""
+    return {
+        name: Worker("in_pytorch.py", **job),
+        f"{name}, memory kept": Worker("in_pytorch.py", variables=MEMORY_KEPT, **job),
+    }
 
 
 def flops(model: Any, rows: int, tokens: int) -> int:
@@ -30,7 +40,7 @@ def against_peers(shapes: list[Any], rounds: int, flax_python: str | None, scrat
             same = {"model": work.DISTILGPT2, "dropout": dropout}
             workers = {
                 "Ours": Worker("in_helpers.py", **same, steps=steps, shape=shape),
-                "PyTorch": Worker("in_pytorch.py", **same, **theirs),
+                **in_pytorch("PyTorch", **same, **theirs),
                 "`torch.compile`": Worker("in_pytorch.py", **same, **theirs, compiled=True),
             }
             if flax_python:
@@ -53,6 +63,19 @@ def against_peers(shapes: list[Any], rounds: int, flax_python: str | None, scrat
             )
 
 
+def in_bfloat16(shape: Any, rounds: int) -> None:
+    """For a processor that has instructions for it. PyTorch uses them under `autocast`."""
+    same, steps = {"model": work.DISTILGPT2, "dropout": True}, WARM_UP + rounds
+    ours, theirs = same | {"steps": steps, "shape": shape}, same | _for_peers(shape, steps)
+    workers = {
+        "Ours": Worker("in_helpers.py", **ours, dtype="bfloat16"),
+        "Ours, float32": Worker("in_helpers.py", **ours),
+        "PyTorch": Worker("in_pytorch.py", **theirs, dtype="bfloat16"),
+    }
+    alternate(workers, [1] * steps)
+    table(f"DistilGPT-2 in bfloat16, {shape[0]} x {shape[1]}, dropout on", workers, shape)
+
+
 def profile(shapes: list[Any], rounds: int) -> None:
     heading("Seconds of a profiled step, dropout on", "", "", "Matrix products", "All else")
     same, steps = {"model": work.DISTILGPT2, "dropout": True, "profile": True}, WARM_UP + rounds
@@ -72,6 +95,7 @@ def memory_options(shape: Any, rounds: int) -> None:
     choices['`dtype="bfloat16"`'] = {"dtype": "bfloat16"}
     same = {"model": work.DISTILGPT2, "dropout": True, "steps": WARM_UP + rounds, "shape": shape}
     workers = {name: Worker("in_helpers.py", **same, **x) for name, x in choices.items()}
+    workers["Simulated devices"] = Worker("in_helpers.py", **same, simulate=True)
     alternate(workers, [1] * same["steps"])
     model = helpers.load_model(work.DISTILGPT2)
     step = model, helpers.lm_loss, work.text_batches(*shape)(0), helpers.make_optimizer(1e-4, 10)
@@ -84,7 +108,7 @@ def memory_options(shape: Any, rounds: int) -> None:
     )
     heading(f"Memory options, {shape[0]} x {shape[1]} tokens", *columns)
     for name, worker in workers.items():
-        planned = helpers.step_memory(*step, **choices[name]).working
+        planned = helpers.step_memory(*step, **choices.get(name, {})).working
         gap = np.abs(np.subtract(worker.losses, workers["None"].losses)).max()
         sizes = (f"{x / 1e9:.1f}" for x in (planned, worker.facts["peak"]))
         row(name, _ratios(worker, workers["None"]), *sizes, f"{gap:.0e}")

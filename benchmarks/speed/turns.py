@@ -52,14 +52,19 @@ class Worker:
     """The referee's side of one process. Without a shared `cache`, it compiles from nothing."""
 
     def __init__(
-        self, script: str, python: str = sys.executable, cache: str | None = None, **job: Any
+        self,
+        script: str,
+        python: str = sys.executable,
+        cache: str | None = None,
+        variables: Mapping[str, str] | None = None,
+        **job: Any,
     ) -> None:
         self.scratch = tempfile.TemporaryDirectory(prefix="hub-to-tpu-")
         folder = Path(self.scratch.name)
         (folder / "job.json").write_text(json.dumps(job), "utf-8")
         self.script, self.log = script, folder / "errors.txt"
         caches = ("JAX_COMPILATION_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
-        variables = dict.fromkeys(caches, cache or str(folder / "compiled"))
+        variables = dict.fromkeys(caches, cache or str(folder / "compiled")) | (variables or {})
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(
                 [python, Path(__file__).with_name(script), folder / "job.json"],

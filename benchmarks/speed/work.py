@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 import helpers
+from helpers.toolbox.course.sizes import SIZES
 from helpers.toolbox.data.examples import Examples
 from helpers.toolbox.folders import data_folder
 
 DISTILGPT2 = "distilbert/distilgpt2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ANSWERER = SIZES["laptop"].answerer
 BERT_ROWS = 32
 REPLY_TOKENS = 5
 LEARNING_RATE = 1e-4
@@ -36,6 +38,16 @@ def chat_batches(rows: int, tokens: int) -> Callable[[int], Any]:
         return batch | ids | {"weights": batch["weights"] * is_reply}
 
     return batch_at
+
+
+def span_batches(rows: int, tokens: int) -> Callable[[int], Any]:
+    """Random tokens of bert-base-chinese and no padding, as in a crop. The answer is anywhere."""
+    random = np.random.default_rng(0)
+    ids = random.integers(1, 21_128, size=(64 * rows, tokens), dtype=np.int32)
+    starts, ends = np.sort(random.integers(tokens, size=(2, len(ids)), dtype=np.int32), axis=0)
+    crops = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+    crops |= {"starts": starts, "ends": ends, "weights": np.ones_like(starts)}
+    return helpers.shuffled_batches(crops, rows)
 
 
 def sst2(model: str) -> Examples:
