@@ -4,7 +4,9 @@ Each docstring begins with the plain code that gives the same result.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -169,6 +171,29 @@ def _repeat_block(graph: Any, inputs: Any, grads: Any) -> Any:
 
 
 rematerialised.defvjp(lambda *call: (rematerialised.fun(*call), call[1:]), _repeat_block)
+
+
+_block_runner: ContextVar[Any] = ContextVar("block_runner", default=None)
+
+
+def call_block(block: Any, x: Array, *rest: Any) -> Any:
+    """`block(x, *rest)`."""
+    run = _block_runner.get()
+    return run(*nnx.split(block), x, rest) if run else block(x, *rest)
+
+
+@contextmanager
+def tracing_blocks_once() -> Iterator[None]:
+    """Nothing. But equal blocks then share one trace, which XLA copies: thirty cost as one.
+
+    Blocks must not change their own state. A new `jit` each time knows no earlier model.
+    """
+    run = jax.jit(lambda graph, state, x, rest: nnx.merge(graph, state)(x, *rest), static_argnums=0)
+    earlier = _block_runner.set(run if jax.default_backend() == "cpu" else None)
+    try:
+        yield
+    finally:
+        _block_runner.reset(earlier)
 
 
 def compiler_options(devices: Any) -> dict[str, bool] | None:

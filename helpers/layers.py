@@ -15,6 +15,7 @@ from jax import Array
 from helpers._errors import CourseError
 from helpers._tuned import (
     FlatLinear,
+    call_block,
     coin_flips,
     dot_with_rows,
     exact_gelu,
@@ -132,7 +133,9 @@ class WithBlocks(nnx.Module):
 
     def run_block(self, block: Any, x: Array, *rest: Any) -> Any:
         """`block(x, *rest)`, which gives the new x first. `rest` gets no gradient."""
-        return rematerialised(*nnx.split(block), x, rest) if self.remat else block(x, *rest)
+        if self.remat:
+            return rematerialised(*nnx.split(block), x, rest)
+        return call_block(block, x, *rest)
 
 
 def with_remat(model: Model) -> Model:

@@ -222,3 +222,54 @@ def test_a_loss_in_bfloat16_is_added_up_in_float32():
     assert history.loss[1] == history.held_out_loss[1] == 1  # bfloat16 cannot count beyond 256
     with pytest.raises(CourseError, match="returns sums"):
         helpers.train(model, lambda *x: loss(*x)["loss"], lambda _: batch, SGD, 1)
+
+
+def test_the_lean_gelu_is_the_exact_one_in_every_derivative():
+    x = jnp.concatenate([jnp.linspace(-9, 9, 1001), jnp.array([-1e30, 1e30])])
+    ours, plain = _tuned.exact_gelu, partial(jax.nn.gelu, approximate=False)
+    for derive in (lambda f: f), jax.grad, jax.jacfwd:
+        np.testing.assert_allclose(*(jax.vmap(derive(f))(x) for f in (ours, plain)), atol=2e-6)
+    second = (jax.vmap(jax.hessian(f))(x[:-2]) for f in (ours, plain))
+    np.testing.assert_allclose(*second, atol=2e-6)
+
+
+def test_the_lean_gelu_keeps_one_array_and_leaves_accelerators_alone():
+    def kept(gelu):
+        _, pull_back = jax.vjp(lambda x: gelu(x), jnp.linspace(-1, 1, 1000))
+        return sum(np.size(x) for x in jax.tree.leaves(pull_back)) // 1000
+
+    plain = partial(jax.nn.gelu, approximate=False)
+    assert kept(_tuned.exact_gelu) == 1 < kept(plain)
+    with mock.patch("jax.default_backend", return_value="tpu"):
+        assert kept(_tuned.exact_gelu) == kept(plain)
+
+
+@pytest.mark.parametrize("most", [0.1, 5.0, 100.0, np.inf])
+@pytest.mark.parametrize("scale", [0.0, 1.0, np.nan])
+def test_clipping_is_that_of_optax(most, scale):
+    grads = {"a": scale * jnp.array([3.0, 0.0]), "b": scale * jnp.array([[-4.0]], jnp.bfloat16)}
+    found, expected = (
+        clip.update(grads, clip.init(grads))
+        for clip in (_tuned.clip_by_global_norm(most), optax.clip_by_global_norm(most))
+    )
+    assert found[1] == expected[1]  # the state, which a saved run holds
+    for name, tolerance in ("a", 1e-6), ("b", 1e-2):
+        assert found[0][name].dtype == expected[0][name].dtype
+        np.testing.assert_allclose(*(np.float32(x[0][name]) for x in (found, expected)), tolerance)
+
+
+@pytest.mark.old_jax
+@pytest.mark.parametrize("name", ["gpt2", "bert"])
+def test_blocks_that_share_a_trace_give_the_same_gradient(name):
+    model, loss, rows = build(name, layers=3)
+    (graph, params), keys = nnx.split(model), jax.random.split(jax.random.key(0), 4)
+    kind = type(model.h[0] if name == "gpt2" else model.bert.layers[0])
+
+    def gradient():
+        summed = jax.grad(lambda params: loss(nnx.merge(graph, params), rows(4), keys)["loss"])
+        with mock.patch.object(kind, "__call__", autospec=True, side_effect=kind.__call__) as spy:
+            return jax.jit(summed)(params), spy.call_count
+
+    (found, shared), (expected, apart) = _tuned.tracing_blocks_once()(gradient)(), gradient()
+    assert (shared, apart) == (1, 3)
+    assert optax.tree.norm(optax.tree.sub(found, expected)) < 1e-5 * optax.tree.norm(expected)

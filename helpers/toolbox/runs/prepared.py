@@ -13,6 +13,7 @@ from flax import nnx
 
 from helpers._checks import check_dtype, check_tokens
 from helpers._errors import CourseError
+from helpers._tuned import tracing_blocks_once
 from helpers.layers import with_compute_dtype
 from helpers.loaders import Batch, prefetch, take_share
 from helpers.loop import to_floats
@@ -53,7 +54,7 @@ class Prepared:
         return jax.eval_shape(partial(first_state, optimizer), self.params)
 
     def train_step(self, loss: LossFunction, optimizer: Any, **options: Any) -> Any:
-        step = make_train_step(self.graph, loss, optimizer, **options)
+        step = tracing_blocks_once()(make_train_step(self.graph, loss, optimizer, **options))
         return self.where.train_step(step, self.state_shapes(optimizer))
 
     def send(self, batches: Iterable[Batch]) -> Iterator[Any]:
@@ -103,9 +104,13 @@ def evaluate(
 
 @lru_cache(maxsize=8)  # a new pmap or jit would compile again
 def _eval_step(graph: Any, loss: LossFunction, where: Placement, parts: int) -> Any:
-    return where.reading_step(make_eval_step(graph, loss, accumulate=parts))
+    return where.reading_step(tracing_blocks_once()(make_eval_step(graph, loss, accumulate=parts)))
 
 
 @lru_cache(maxsize=8)
 def _output_step(graph: nnx.GraphDef[Any], function: Callable[..., Any], where: Placement) -> Any:
-    return where.reading_step(lambda params, batch, **_: function(nnx.merge(graph, params), batch))
+    @tracing_blocks_once()
+    def step(params: Any, batch: Any, **_: Any) -> Any:
+        return function(nnx.merge(graph, params), batch)
+
+    return where.reading_step(step)

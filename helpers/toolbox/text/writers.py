@@ -14,6 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from helpers._checks import check_count
 from helpers._errors import CourseError
+from helpers._tuned import tracing_blocks_once
 from helpers.beams import beam_search
 from helpers.decoding import EMPTY, Rules, decode, prefill, tokens_to_rank
 from helpers.layers import CausalLM
@@ -142,6 +143,7 @@ def _keys(prompts: Sequence[Ids], seed: int | None) -> np.ndarray:
 def compiled(function: Callable[..., Any], graph: Any, mesh: Mesh, **fixed: Any) -> Any:
     """Like `pmap`: each device runs `function` on its own rows. Lesson 8 explains meshes."""
 
+    @tracing_blocks_once()
     def on_one_device(weights: Any, rows: Any, whole: Any, by_row: Any) -> Any:
         return function(nnx.merge(graph, weights), rows, *whole, *by_row, **fixed)
 

@@ -1,11 +1,15 @@
 """What `import helpers` and `setup` arrange with XLA. Each needs a process of its own."""
 
+import json
 import os
+import platform
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+import helpers
 from tests.support import PROGRAMS
 
 COMPILE_ONCE = """
@@ -36,3 +40,32 @@ def test_a_second_run_finds_its_program_compiled(tmp_path):
     assert "cache_hits" not in python("-c", COMPILE_ONCE, **variables)
     assert "cache_hits" in python("-c", COMPILE_ONCE, **variables)
     assert list(tmp_path.glob(".cache/hub-to-tpu/compiled/jit*"))
+
+
+@pytest.mark.old_jax
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
+def test_without_simulated_devices_steps_keep_their_memory_and_their_results():
+    usual, kept = (
+        json.loads(python(PROGRAMS / "kept_workspace.py", how, LD_PRELOAD=""))
+        for how in ("simulate", "do not")
+    )
+    assert (usual["devices"], kept["devices"]) == (8, 1)
+    (their_losses, their_pages, _), (losses, pages, held) = (
+        np.transpose(x["steps"]) for x in (usual, kept)
+    )
+    np.testing.assert_allclose(losses, their_losses, rtol=1e-4)
+    assert np.median(np.diff(pages)) < 0.2 * np.median(np.diff(their_pages))
+    # One block serves both shapes. It does not pile up, and it is given back at the end.
+    assert kept["working"] > 1e8
+    assert 0.5 < (held.max() - kept["after"]) / kept["working"] < 1.5
+
+
+def test_a_command_keeps_its_programs_and_imports_no_pytorch(model, tokenizer, tmp_path):
+    folder = helpers.save_model(model, tmp_path / "model", tokenizer=tokenizer)
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch" / "__init__.py").write_text("raise SystemExit('PyTorch was imported')")
+    (tmp_path / "torch-2.13.0.dist-info").mkdir()
+    (tmp_path / "torch-2.13.0.dist-info" / "METADATA").write_text("Name: torch\nVersion: 2.13.0")
+    variables = dict.fromkeys(("HOME", "USERPROFILE", "PYTHONPATH"), str(tmp_path))
+    said = python("-m", "helpers", "generate", folder, "The", **variables)
+    assert said.startswith("The") and list(tmp_path.glob(".cache/hub-to-tpu/compiled/jit*"))
