@@ -1,5 +1,6 @@
 """Training checkpoints on disk: a folder for each saved step. docs/resuming.md has the layout."""
 
+import gc
 import glob
 import json
 import logging
@@ -7,6 +8,8 @@ import re
 import shutil
 import sys
 import time
+import traceback
+import warnings
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -143,19 +146,26 @@ def _failing_quietly(draft: Path) -> Iterator[None]:
     """When one of Orbax's writes fails, the others go on. Each of them prints a traceback, and
     can make the folder again."""
     hook, sys.unraisablehook = sys.unraisablehook, lambda _: None
-    log = logging.getLogger("absl")
-    was_disabled, log.disabled = log.disabled, True
+    logs = {log: log.disabled for log in map(logging.getLogger, ("absl", "asyncio"))}
+    for log in logs:
+        log.disabled = True
     try:
         yield
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
         for _ in range(5):
             shutil.rmtree(draft, ignore_errors=True)
             time.sleep(1)
             if not draft.exists():
                 break
+        # They complain when they are collected, and the error's frames would put that off.
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # "never awaited"
+            traceback.clear_frames(error.__traceback__)
+            gc.collect()
         raise
     finally:
-        sys.unraisablehook, log.disabled = hook, was_disabled
+        sys.unraisablehook = hook
+        for log, was_disabled in logs.items():
+            log.disabled = was_disabled
 
 
 def _not_empty(arrays: dict[str, Any]) -> dict[str, Any]:
