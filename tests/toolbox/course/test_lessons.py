@@ -48,7 +48,11 @@ def test_stored_outputs_are_from_one_clean_laptop_run(path):
 @pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
 def test_every_lesson_has_the_same_frame(path):
     book, first = (nbformat.read(x, as_version=4) for x in (path, LESSONS[0]))
-    assert [cell.source for cell in book.cells[1:3]] == [cell.source for cell in first.cells[1:3]]
+    install, start = (cell.source for cell in first.cells[1:3])
+    if path.stem[:2] in ("05", "10", "11"):  # these train for minutes, on one device
+        start = start.replace("setup(drive=False)", "setup(simulate=False, drive=False)")
+        start = start.replace("on Colab, True", "on Colab, drive=True").replace("Google ", "")
+    assert [cell.source for cell in book.cells[1:3]] == [install, start]
     assert (book.metadata.accelerator, book.metadata.colab) == ("TPU", {"gpuType": "V5E1"})
     assert "**You need**" in book.cells[0].source and "**It takes**" in book.cells[0].source
     assert f"<!-- diagram: map_{path.stem.split('_')[0]} -->" in book.cells[0].source
