@@ -4,7 +4,7 @@ Shapes: B sequences, T tokens, S tokens attended to, D width, H heads, K = D / H
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, Protocol, TypeVar
 
 import jax
@@ -27,6 +27,7 @@ Model = TypeVar("Model", bound=nnx.Module)
 KeysValues = tuple[Array, Array]  # what one layer remembers of earlier tokens: [B,H,S,K] each
 
 
+_normal = cache(nnx.initializers.normal)  # an older Flax takes layers with two of these to differ
 _tanh_gelu = partial(jax.nn.gelu, approximate=True)
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {  # by their names in a Hub config
     "gelu": exact_gelu,
@@ -67,8 +68,7 @@ class CausalLM(Protocol):
 
 
 def linear(inputs: int, outputs: int, std: float, rngs: nnx.Rngs, bias: bool = True) -> nnx.Linear:
-    start = nnx.initializers.normal(std)
-    return FlatLinear(inputs, outputs, use_bias=bias, kernel_init=start, rngs=rngs)
+    return FlatLinear(inputs, outputs, use_bias=bias, kernel_init=_normal(std), rngs=rngs)
 
 
 def embedding(count: int, width: int, std: float, rngs: nnx.Rngs) -> nnx.Embed:

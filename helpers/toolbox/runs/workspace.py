@@ -18,6 +18,7 @@ TRIM_THRESHOLD, MMAP_THRESHOLD, MMAP_MAX = -1, -3, -4  # mallopt's names for its
 KEEPING = {MMAP_MAX: 0, TRIM_THRESHOLD: -1}
 USUAL = {MMAP_MAX: 65_536, MMAP_THRESHOLD: 2**25, TRIM_THRESHOLD: 2**26}  # where glibc settles
 ALIGNING = 128  # the bytes that glibc adds to a block that has to be aligned
+MOST_PLUGS = 64
 
 
 def can_keep(devices: Devices) -> bool:
@@ -31,7 +32,9 @@ class Workspace:
 
     def __init__(self) -> None:
         self.libc: Any = None
-        self.places: dict[int, int] = {}  # the address that a block of each size had last
+        self.sizes: set[int] = set()
+        self.place = 0  # the block's address
+        self.plugs: list[int] = []  # blocks that nobody touches, and so take no memory
 
     @contextmanager
     def kept(self, devices: Devices) -> Iterator[None]:
@@ -47,6 +50,8 @@ class Workspace:
         finally:
             for setting in USUAL.items():
                 libc.mallopt(*setting)
+            while self.plugs:
+                self._free(self.plugs.pop())
             self.give_back()
             self.libc = None
 
@@ -55,14 +60,29 @@ class Workspace:
             self.libc.malloc_trim(0)
 
     def make_room(self, size: int) -> None:
-        """Call this before each step, with the bytes that it works in.
+        """Call this before each step, with the bytes that it works in. All sizes share one place.
 
         A small allocation can get in the block's way, so that it moves and leaves its old pages
         idle. So look where it will go, which touches no page, and give those back beforehand.
         """
-        if self.libc:
-            place = self.libc.malloc(ctypes.c_size_t(size + ALIGNING)) or 0
-            if abs(place - self.places.get(size, 0)) > size / 10:
-                self.places[size] = place
-                self.give_back()
-            self.libc.free(ctypes.c_void_p(place))
+        if not self.libc:
+            return
+        is_new, self.sizes = size not in self.sizes, self.sizes | {size}
+        most = max(self.sizes)
+        place = self._take(most)
+        if is_new or abs(place - self.place) > most / 10:
+            self._free(place)
+            self.place = place = self._take(most + most // 10)  # with room for small allocations
+            self.give_back()
+            # A block goes to the smallest gap that fits, so fill the gaps that it has left.
+            for wanted in sorted(self.sizes, reverse=True):
+                while (gap := self._take(wanted)) < place and len(self.plugs) < MOST_PLUGS:
+                    self.plugs.append(gap)
+                self._free(gap)
+        self._free(place)
+
+    def _take(self, size: int) -> int:
+        return self.libc.malloc(ctypes.c_size_t(size + ALIGNING)) or 0
+
+    def _free(self, place: int) -> None:
+        self.libc.free(ctypes.c_void_p(place))

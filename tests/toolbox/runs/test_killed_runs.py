@@ -33,7 +33,7 @@ def killed(moment, arguments, log):
 
 
 @each_task
-def test_a_run_killed_again_and_again_ends_bit_for_bit_the_same(task, tmp_path, capsys):
+def test_a_run_killed_again_and_again_ends_bit_for_bit_the_same(task, tmp_path):
     out, resumed_from = tmp_path / "我的 model", []
     for moment in [
         r"after step 5\.",
@@ -44,12 +44,15 @@ def test_a_run_killed_again_and_again_ends_bit_for_bit_the_same(task, tmp_path, 
         code, printed = killed(moment, command(task, out), tmp_path / "log")
         assert code == -signal.SIGKILL, printed
         resumed_from += re.findall(r"Resuming from step (\d+)", printed)
-    assert main(command(task, out)) == 0
-    resumed_from += re.findall(r"Resuming from step (\d+)", capsys.readouterr().out)
+    # Not in this process, whose simulated devices bring more threads, which round in another way.
+    code, printed = killed("never", command(task, out), tmp_path / "log")
+    assert code == 0, printed
+    resumed_from += re.findall(r"Resuming from step (\d+)", printed)
     assert resumed_from == ["3", "3", "6", "12"]
     assert sorted(x.name[-2:] for x in (out / "checkpoints").iterdir()) == ["09", "12", "14"]
 
-    assert main(command(task, tmp_path / "unbroken", "--save-every", "99")) == 0
+    unbroken = command(task, tmp_path / "unbroken", "--save-every", "99")
+    assert killed("never", unbroken, tmp_path / "log")[0] == 0
     ours, theirs = (
         {name: x for name, x in contents(folder).items() if not re.search("checkp|tfevents", name)}
         for folder in (out, tmp_path / "unbroken")
