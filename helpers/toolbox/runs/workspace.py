@@ -8,6 +8,7 @@ Only the main thread can keep one, and steps run there after `setup(simulate=Fal
 import ctypes
 import platform
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -19,6 +20,7 @@ KEEPING = {MMAP_MAX: 0, TRIM_THRESHOLD: -1}
 USUAL = {MMAP_MAX: 65_536, MMAP_THRESHOLD: 2**25, TRIM_THRESHOLD: 2**26}  # where glibc settles
 ALIGNING = 128  # the bytes that glibc adds to a block that has to be aligned
 MOST_PLUGS = 64
+WAITS = 0, 0.001, 0.005, 0.03  # seconds. Another thread may free the last step's block a bit late.
 
 
 def can_keep(devices: Devices) -> bool:
@@ -67,19 +69,23 @@ class Workspace:
         """
         if not self.libc:
             return
-        is_new, self.sizes = size not in self.sizes, self.sizes | {size}
-        most = max(self.sizes)
-        place = self._take(most)
-        if is_new or abs(place - self.place) > most / 10:
-            self._free(place)
-            self.place = place = self._take(most + most // 10)  # with room for small allocations
-            self.give_back()
-            # A block goes to the smallest gap that fits, so fill the gaps that it has left.
-            for wanted in sorted(self.sizes, reverse=True):
-                while (gap := self._take(wanted)) < place and len(self.plugs) < MOST_PLUGS:
-                    self.plugs.append(gap)
-                self._free(gap)
-        self._free(place)
+        if size in self.sizes and any(map(self._is_in_place, WAITS)):
+            return
+        self.sizes.add(size)
+        self.place = self._take(max(self.sizes) * 11 // 10)  # with room for small allocations
+        self.give_back()
+        # A block goes to the smallest gap that fits, so fill the gaps that it has left. They can
+        # be a little smaller than the sizes that we are told.
+        for wanted in sorted((size * 9 // 10 for size in self.sizes), reverse=True):
+            while (gap := self._take(wanted)) < self.place and len(self.plugs) < MOST_PLUGS:
+                self.plugs.append(gap)
+            self._free(gap)
+        self._free(self.place)
+
+    def _is_in_place(self, wait: float) -> bool:
+        time.sleep(wait)
+        self._free(place := self._take(max(self.sizes)))
+        return abs(place - self.place) <= max(self.sizes) / 10
 
     def _take(self, size: int) -> int:
         return self.libc.malloc(ctypes.c_size_t(size + ALIGNING)) or 0
