@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import IO, cast
 
 from helpers._errors import CourseError
-from helpers.toolbox.commands import LAUNCHABLE, main, make_parser
+from helpers.toolbox.commands import main, make_parser
+from helpers.toolbox.commands.training import LAUNCHABLE
 from helpers.toolbox.runs import cluster
 from helpers.toolbox.runs.cluster import HAS_LAUNCHER, LOOPBACK, LOST_CONTACT
 from helpers.toolbox.runs.placement import NOT_WITH_PMAP
@@ -45,10 +46,8 @@ def launch(
                 f"After --, give {', '.join(LAUNCHABLE)} or a script that ends in .py."
             )
         # A mistake is reported now, and once.
-        if (
-            getattr(make_parser().parse_args(arguments), "strategy", None) == "pmap"
-            and processes > 1
-        ):
+        options = make_parser().parse_args(arguments)
+        if getattr(options, "strategy", None) == "pmap" and processes > 1:
             raise CourseError(NOT_WITH_PMAP)
     if (coordinator is None) != (process_id is None) or (process_id or 0) >= processes:
         raise CourseError(
