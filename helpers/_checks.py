@@ -1,6 +1,6 @@
 """Checks of arguments, kept out of the way of the code that does the work."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from numbers import Integral, Real
@@ -123,6 +123,16 @@ def check_options(
             raise refuse(name, "at least 0 and below 1")
 
 
+def check_gpt2_options(config: Any, activations: Mapping[str, Any]) -> None:
+    check_options(
+        config,
+        fixed=FIXED_OPTIONS | {"is_causal": True},
+        choices={"activation_function": activations},
+        sizes="n_embd n_head vocab_size n_positions n_layer n_inner",
+        rates="embd_pdrop attn_pdrop resid_pdrop",
+    )
+
+
 BERT_ONLY = {"is_causal": False, "is_decoder": False, "position_embedding_type": "absolute"}
 
 
@@ -137,7 +147,21 @@ def check_bert_options(config: Any, activations: Mapping[str, Any]) -> None:
     )
 
 
-def check_rotary(config: Any, head_size: int) -> None:
+def check_llama_options(
+    config: Any, activations: Mapping[str, Any], head_size: Callable[[Any], int]
+) -> None:
+    check_options(
+        config,
+        fixed={"use_sliding_window": False} | FIXED_OPTIONS | {"is_causal": True},
+        choices={"model_type": ("llama", "qwen2", "qwen3"), "hidden_act": activations},
+        sizes="hidden_size num_attention_heads num_key_value_heads vocab_size intermediate_size "
+        "max_position_embeddings num_hidden_layers",
+        rates="attention_dropout",
+    )
+    _check_rotary(config, head_size(config))
+
+
+def _check_rotary(config: Any, head_size: int) -> None:
     """The options of Llama's attention."""
     rope, heads = config.rope_parameters, config.num_attention_heads
     if rope.get("rope_type") not in ("default", "llama3"):

@@ -41,7 +41,7 @@ def wide_einsum(axes: str, a: Array, b: Array) -> Array:
 
 
 @wide_einsum.defjvp
-def _narrow_gradient(axes: str, inputs: Any, changes: Any) -> tuple[Array, Array]:
+def _einsum_gradient(axes: str, inputs: Any, changes: Any) -> tuple[Array, Array]:
     """Otherwise the gradient would arrive in float32, and the backward pass multiply in that."""
     _, change = jax.jvp(partial(jnp.einsum, axes), inputs, changes)
     return wide_einsum(axes, *inputs), change.astype(jnp.float32)
@@ -56,12 +56,12 @@ def widen(thin: Array, matrix: Array) -> Array:
     return thin @ matrix
 
 
-def _narrow(inputs: tuple[Array, Array], wide: Array) -> tuple[Array, Array]:
+def _widen_gradient(inputs: tuple[Array, Array], wide: Array) -> tuple[Array, Array]:
     thin, matrix = inputs
     return wide @ matrix.T, jnp.tensordot(jnp.moveaxis(thin, -1, 0), wide, wide.ndim - 1)
 
 
-widen.defvjp(lambda *inputs: (widen.fun(*inputs), inputs), _narrow)
+widen.defvjp(lambda *inputs: (widen.fun(*inputs), inputs), _widen_gradient)
 
 
 def exact_gelu(x: Array) -> Array:
@@ -197,6 +197,6 @@ def tracing_blocks_once() -> Iterator[None]:
 
 
 def compiler_options(devices: Any) -> dict[str, bool] | None:
-    """None. But __init__.py names a fault of old jaxlib, and its cure is too late once JAX runs."""
+    """None. But with an old jaxlib, no XNNPACK: __init__.py's flag is too late once JAX runs."""
     is_affected = jaxlib.version.__version_info__ < (0, 8, 2) and devices[0].platform == "cpu"
     return {"xla_cpu_use_xnnpack": False} if is_affected else None

@@ -15,9 +15,11 @@ from helpers.layers import CausalLM
 
 
 class Search(NamedTuple):
-    column: Array
+    """Everything that changes from one token to the next."""
+
+    column: Array  # where the next token goes
     ids: Array  # [B*K,S]: the beams, which are texts that have not ended
-    cache: Any  # with B*K drafts
+    cache: Any  # with a row for each beam
     totals: Array  # [B,K]: each beam's log-probability, falling
     finished: Array  # [B,K]: the scores of the best texts that have ended, falling
     best: Array  # [B,S]: the first of those
@@ -35,11 +37,14 @@ def beam_search(
     def score(total: Array, length: Array) -> Array:
         return total / length.astype(jnp.float32) ** rules.length_penalty
 
+    def goes_on(s: Search) -> Array:
+        return (s.column < rules.stop) & ~s.done.all()
+
     def extend(s: Search) -> Search:
         logits, cache = next_logits(model, s.ids, s.column, s.cache)
-        steps = penalise_repeats(jax.nn.log_softmax(logits), s.ids, rules.repetition_penalty)
-        V, length = steps.shape[1], s.column + 1 - start
-        every = (s.totals[:, :, None] + steps.reshape(B, K, V)).reshape(B, K * V)
+        log_probs = penalise_repeats(jax.nn.log_softmax(logits), s.ids, rules.repetition_penalty)
+        V, length = log_probs.shape[1], s.column + 1 - start
+        every = (s.totals[:, :, None] + log_probs.reshape(B, K, V)).reshape(B, K * V)
         totals, places = jax.lax.top_k(every, min(C, K * V))  # [B,C]
         parents, tokens = prompt[:, None] * K + places // V, places % V
         is_end = jnp.isin(tokens, rules.end_ids)
@@ -67,6 +72,4 @@ def beam_search(
     nothing = jnp.full((B, K), -jnp.inf, jnp.float32)
     # The beams start out alike, so only the first may be extended.
     search = Search(start, ids, cache, nothing.at[:, 0].set(0), nothing, drafts.ids, drafts.done)
-    return jax.lax.while_loop(
-        lambda s: (s.column < rules.stop) & ~s.done.all(), extend, search
-    ).best
+    return jax.lax.while_loop(goes_on, extend, search).best

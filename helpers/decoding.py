@@ -27,7 +27,7 @@ class Drafts(NamedTuple):
 
 
 class Rules(NamedTuple):
-    """These are arrays when the loop runs, so a new value does not compile it again."""
+    """How to choose tokens. In the loop these are arrays, so a new value compiles nothing."""
 
     stop: Any  # the column to stop at
     end_ids: Any  # any number of tokens that end a text
@@ -60,9 +60,8 @@ def prefill(model: CausalLM, prompts: Array, *, room: int) -> Drafts:  # prompts
     B, T = prompts.shape
     ids = jnp.pad(prompts, ((0, 0), (0, room)), constant_values=EMPTY)
     _, cache = _read_columns(model, ids, 0, T, model.empty_cache(B, T + room))
-    return Drafts(
-        ids, jnp.full(B, T), prompts[:, -1] == EMPTY, cache
-    )  # rows that only fill are done
+    done = prompts[:, -1] == EMPTY  # a row that only fills the batch has nothing to write
+    return Drafts(ids, jnp.full(B, T), done, cache)
 
 
 def decode(
@@ -118,7 +117,7 @@ def filter_logits(
 
 
 def tokens_to_rank(top_k: int, top_p: float, vocabulary: int) -> int:
-    """Sorting a whole vocabulary is slow. This is rounded up, as each value compiles again."""
+    """How many tokens to sort, as sorting all is slow. It is rounded up: each value compiles."""
     if top_k >= vocabulary:
         return vocabulary if top_p < 1 else 0
     return min(128 if top_k <= 128 else 1 << (top_k - 1).bit_length(), vocabulary)

@@ -14,7 +14,7 @@ from flax import nnx
 from jax import Array
 from transformers import GPT2Config
 
-from helpers._checks import FIXED_OPTIONS, check_options, check_tokens
+from helpers._checks import check_gpt2_options, check_tokens
 from helpers.config import FrozenConfig
 from helpers.layers import (
     ACTIVATIONS,
@@ -104,7 +104,7 @@ class GPT2(WithBlocks):
 
     def __init__(self, config: GPT2Config | FrozenConfig, *, rngs: nnx.Rngs) -> None:
         self.config = config = FrozenConfig(config)
-        check_gpt2_options(config)
+        check_gpt2_options(config, ACTIVATIONS)
         table = partial(embedding, width=config.n_embd, std=config.initializer_range, rngs=rngs)
         self.wte = table(config.vocab_size)  # a vector for each token
         self.wpe = table(config.n_positions)  # and one for each position
@@ -173,13 +173,3 @@ class GPT2(WithBlocks):
 
     def check_batch(self, batch: Mapping[str, Any]) -> None:
         check_tokens(self.config, batch)
-
-
-def check_gpt2_options(config: Any) -> None:
-    check_options(
-        config,
-        fixed=FIXED_OPTIONS | {"is_causal": True},
-        choices={"activation_function": ACTIVATIONS},
-        sizes="n_embd n_head vocab_size n_positions n_layer n_inner",
-        rates="embd_pdrop attn_pdrop resid_pdrop",
-    )

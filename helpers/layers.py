@@ -26,8 +26,8 @@ from helpers._tuned import (
 Model = TypeVar("Model", bound=nnx.Module)
 KeysValues = tuple[Array, Array]  # what one layer remembers of earlier tokens: [B,H,S,K] each
 
-
-_normal = cache(nnx.initializers.normal)  # an older Flax takes layers with two of these to differ
+# To an older Flax, two layers are alike only if they have the very same initialiser.
+_normal = cache(nnx.initializers.normal)
 _tanh_gelu = partial(jax.nn.gelu, approximate=True)
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {  # by their names in a Hub config
     "gelu": exact_gelu,

@@ -18,7 +18,7 @@ from flax import nnx
 from jax import Array
 from transformers import PreTrainedConfig
 
-from helpers._checks import FIXED_OPTIONS, check_options, check_rotary, check_tokens
+from helpers._checks import check_llama_options, check_tokens
 from helpers.config import FrozenConfig
 from helpers.layers import (
     ACTIVATIONS,
@@ -142,7 +142,7 @@ class Llama(WithBlocks):
 
     def __init__(self, config: PreTrainedConfig | FrozenConfig, *, rngs: nnx.Rngs) -> None:
         self.config = config = FrozenConfig(config)
-        check_llama_options(config)
+        check_llama_options(config, ACTIVATIONS, head_size)
         table = partial(embedding, config.vocab_size, config.hidden_size, config.initializer_range)
         self.embed_tokens = table(rngs)  # and no table of positions
         self.layers = nnx.data([LlamaBlock(config, rngs) for _ in range(config.num_hidden_layers)])
@@ -162,8 +162,10 @@ class Llama(WithBlocks):
     ) -> Array:  # logits [B,T,V]
         input_ids = jnp.asarray(input_ids)
         self.check_batch({"input_ids": input_ids, "position_ids": position_ids})
-        where = positions_and_mask(input_ids.shape[1], attention_mask, position_ids, segment_ids)
-        return self.logits(self.hidden_states(input_ids, *where, dropout_keys=dropout_keys)[0])
+        T = input_ids.shape[1]
+        positions, allowed = positions_and_mask(T, attention_mask, position_ids, segment_ids)
+        hidden, _ = self.hidden_states(input_ids, positions, allowed, dropout_keys=dropout_keys)
+        return self.logits(hidden)
 
     def hidden_states(
         self,
@@ -195,15 +197,3 @@ class Llama(WithBlocks):
 
     def check_batch(self, batch: Mapping[str, Any]) -> None:
         check_tokens(self.config, batch)
-
-
-def check_llama_options(config: Any) -> None:
-    check_options(
-        config,
-        fixed={"use_sliding_window": False} | FIXED_OPTIONS | {"is_causal": True},
-        choices={"model_type": ("llama", "qwen2", "qwen3"), "hidden_act": ACTIVATIONS},
-        sizes="hidden_size num_attention_heads num_key_value_heads vocab_size intermediate_size "
-        "max_position_embeddings num_hidden_layers",
-        rates="attention_dropout",
-    )
-    check_rotary(config, head_size(config))

@@ -56,7 +56,8 @@ def add_lora(
     scale, rngs = 2.0 if alpha is None else alpha / rank, nnx.Rngs(seed)
 
     def adapted(path: tuple[Any, ...], layer: nnx.Linear) -> nnx.Linear:
-        is_chosen = path[-1] in layers if layers else any(isinstance(x, int) for x in path)
+        is_in_block = any(isinstance(x, int) for x in path)  # blocks are numbered, as in h.0.attn
+        is_chosen = path[-1] in layers if layers else is_in_block
         return LoRALinear(layer, rank, scale, rngs) if is_chosen else layer
 
     return map_linears(model, adapted)

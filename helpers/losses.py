@@ -32,8 +32,8 @@ def lm_loss(
     ids, weights = jnp.asarray(batch["input_ids"]), jnp.asarray(batch["weights"], jnp.float32)
     positions, segments = batch.get("position_ids"), batch.get("segment_ids")  # if it is packed
     check_tokens(model.config, {"input_ids": ids, "position_ids": positions})
-    where = positions_and_mask(ids.shape[1], None, positions, segments)
-    hidden, _ = model.hidden_states(ids, *where, dropout_keys=dropout_keys)  # [B,T,D]
+    positions, allowed = positions_and_mask(ids.shape[1], None, positions, segments)
+    hidden, _ = model.hidden_states(ids, positions, allowed, dropout_keys=dropout_keys)  # [B,T,D]
 
     def summed(hidden: Array, targets: Array, weights: Array) -> Array:
         logits = model.logits(hidden).astype(jnp.float32)  # [B,T,V]

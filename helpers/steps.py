@@ -134,6 +134,7 @@ def pmap_step(step: Callable[..., Any], devices: Sequence[Any], *, donate: bool 
 
 
 def by_device(devices: Sequence[Any]) -> NamedSharding:
+    """The sharding that cuts an array's first axis into one slice for each device."""
     return NamedSharding(Mesh(np.array(devices), AXIS), PartitionSpec(AXIS))
 
 

@@ -3,7 +3,9 @@
 from jax.sharding import PartitionSpec as P
 from transformers import GPT2Config
 
-from helpers.gpt2 import GPT2, check_gpt2_options
+from helpers._checks import check_gpt2_options
+from helpers.gpt2 import GPT2
+from helpers.layers import ACTIVATIONS
 from helpers.toolbox.hub.record import WRITES_TEXT, Architecture, Head, Names
 
 GPT2_RECORD = Architecture(
@@ -37,7 +39,7 @@ GPT2_RECORD = Architecture(
     },
     special_ids=("bos_token_id", "eos_token_id", "pad_token_id"),
     token_tables=("wte", "lm_head"),
-    check_options=check_gpt2_options,
+    check_options=lambda config: check_gpt2_options(config, ACTIVATIONS),
     measure=lambda gpt2: {"n_layer": len(gpt2.h), "vocab_size": gpt2.wte.embedding.shape[0]},
     marks=("n_embd", "n_layer", "n_head"),
     example="distilbert/distilgpt2",

@@ -5,7 +5,9 @@ from typing import Any
 from jax.sharding import PartitionSpec as P
 from transformers import LlamaConfig, Qwen2Config, Qwen3Config
 
-from helpers.llama import Llama, check_llama_options
+from helpers._checks import check_llama_options
+from helpers.layers import ACTIVATIONS
+from helpers.llama import Llama, head_size
 from helpers.toolbox.hub.record import WRITES_TEXT, Architecture, Head, Names
 
 WIDENING = "q_proj", "k_proj", "v_proj", "gate_proj", "up_proj"
@@ -39,7 +41,7 @@ def _record(config_class: Any, example: str) -> Architecture:
         },
         special_ids=("bos_token_id", "eos_token_id", "pad_token_id"),
         token_tables=("embed_tokens", "lm_head"),
-        check_options=check_llama_options,
+        check_options=lambda config: check_llama_options(config, ACTIVATIONS, head_size),
         measure=_measure,
         example=example,
     )
