@@ -55,11 +55,22 @@ def checked_options(given: dict[str, Any]) -> TextOptions:
     }
     for name, (is_met, allowed) in rules.items():
         if not is_met:
-            raise CourseError(f"{name} must be {allowed}, not {getattr(o, name)!r}.")
+            raise CourseError(
+                f"{name} must be {allowed}, not {getattr(o, name)!r} {_as_flags(name)}."
+            )
     if o.do_sample and o.num_beams > 1:
-        raise CourseError("Beam search does not sample. With do_sample, num_beams must be 1.")
+        raise CourseError(
+            "Beam search does not sample. With do_sample, num_beams must be 1 "
+            f"{_as_flags('do_sample', 'num_beams')}."
+        )
     groups = {"do_sample": (SAMPLING, o.do_sample), "num_beams above 1": (BEAMS, o.num_beams > 1)}
     for need, (names, is_on) in groups.items():
         if not is_on and (idle := [x for x in names if getattr(o, x) != getattr(TextOptions, x)]):
-            notice(f"Without {need}, this has no effect: {first_few(idle)}.")
+            flags = _as_flags(need.split()[0], *idle)
+            notice(f"Without {need}, this has no effect: {first_few(idle)} {flags}.")
     return o
+
+
+def _as_flags(*names: str) -> str:
+    flags = ", ".join(f"--{name.replace('_', '-')}" for name in names)
+    return f"(on the command line, {flags})"

@@ -152,7 +152,7 @@ def _is_header(table: Table, familiar: bool, label: Column | None) -> bool:
     raise UnclearHeaderError(
         f"{table.place(first)} could be a header or data. If it is a header, give the label's "
         f"column by name, as in {option('label', as_text(first.cells[at])[:40])}. If it is data, "
-        f"give the column's number, as in label={at + 1}."
+        f"give the column's number, as in {option('label', at + 1)}."
     )
 
 
