@@ -2,4 +2,4 @@
 
 
 class CourseError(ValueError):
-    """A problem that the user can put right. The message says what, where and how."""
+    """A `ValueError` that the user can put right. The message says what, where and how."""

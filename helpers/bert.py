@@ -98,6 +98,7 @@ class Bert(WithBlocks):
         *,
         dropout_keys: Array | None = None,  # [B]: without them there is no dropout
     ) -> Encoding:
+        """Its `last_hidden_state` [B,T,D] and its `pooler_output` [B,D]."""
         ids = jnp.asarray(input_ids)
         types = jnp.zeros_like(ids) if token_type_ids is None else jnp.asarray(token_type_ids)
         mask = jnp.ones_like(ids) if attention_mask is None else jnp.asarray(attention_mask)
@@ -143,7 +144,8 @@ class BertClassifier(nnx.Module):
         token_type_ids: Any = None,
         *,
         dropout_keys: Array | None = None,
-    ) -> Array:  # logits [B,C]
+    ) -> Array:
+        """Logits [B,C]."""
         _, pooled = self.bert(
             input_ids, attention_mask, token_type_ids, dropout_keys=fold(dropout_keys, 0)
         )
@@ -172,7 +174,8 @@ class BertAnswerer(nnx.Module):
         token_type_ids: Any = None,
         *,
         dropout_keys: Array | None = None,
-    ) -> tuple[Array, Array]:  # start logits [B,T], end logits [B,T]
+    ) -> tuple[Array, Array]:
+        """Start logits and end logits, [B,T] each."""
         x, _ = self.bert(input_ids, attention_mask, token_type_ids, dropout_keys=dropout_keys)
         start, end = jnp.unstack(self.qa_outputs(x).astype(jnp.float32), axis=-1)  # from [B,T,2]
         return start, end

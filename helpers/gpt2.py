@@ -122,7 +122,8 @@ class GPT2(WithBlocks):
         position_ids: Any = None,  # [B,T]: needed if sequences are padded on the left, or packed
         segment_ids: Any = None,  # [B,T]: a token sees only tokens with its own number
         dropout_keys: Array | None = None,  # [B]: without them there is no dropout
-    ) -> Array:  # logits [B,T,V]
+    ) -> Array:
+        """Logits [B,T,V]. A token sees only its own segment. Without keys, there is no dropout."""
         hidden = self.read(input_ids, attention_mask, position_ids, segment_ids, dropout_keys)
         return self.logits(hidden)
 

@@ -159,7 +159,8 @@ class Llama(WithBlocks):
         position_ids: Any = None,  # [B,T]
         segment_ids: Any = None,  # [B,T]: a token sees only tokens with its own number
         dropout_keys: Array | None = None,  # [B]: without them there is no dropout
-    ) -> Array:  # logits [B,T,V]
+    ) -> Array:
+        """Logits [B,T,V], as from `GPT2`."""
         input_ids = jnp.asarray(input_ids)
         self.check_batch({"input_ids": input_ids, "position_ids": position_ids})
         T = input_ids.shape[1]

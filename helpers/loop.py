@@ -16,19 +16,19 @@ from helpers.steps import TrainState
 class History:
     """What happened in a run. Steps count from 1."""
 
-    steps: int  # that were asked for
+    steps: int  # how many were asked for
     step: int = 0  # the last one finished
-    loss: dict[int, float] = field(default_factory=dict)  # on each step's own batch
+    loss: dict[int, float] = field(default_factory=dict)  # by step, on its own batch
     grad_norm: dict[int, float] = field(default_factory=dict)  # before clipping
-    held_out_loss: dict[int, float] = field(default_factory=dict)
-    scores: dict[int, dict[str, float]] = field(default_factory=dict)  # such as accuracy, by name
+    held_out_loss: dict[int, float] = field(default_factory=dict)  # 0 is before training
+    scores: dict[int, dict[str, float]] = field(default_factory=dict)  # by step, then by name
 
 
 class Hook:
     """Joins in a run, to validate, save, log or stop. Override the methods that you need."""
 
     def on_step(self, history: History) -> None:
-        """Each step's loss has just been added to `history`. The next step may be under way."""
+        """Each step, once `history` has its loss and any validation. The next may have begun."""
 
     def needs_state(self, step: int) -> bool:
         """Whether to call `on_state` after this step, or at 0 before any. The devices then wait."""
@@ -38,7 +38,7 @@ class Hook:
         """The state after `history.step`. The next step reuses its memory: copy what you keep."""
 
     def stops(self, step: int) -> bool:
-        """Whether the run should end after this step."""
+        """Whether the run should end after this step. `train` then saves it, and returns."""
         return False
 
 

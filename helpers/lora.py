@@ -50,7 +50,10 @@ def add_lora(
     """A model that shares `model`'s weights, and has LoRA. Train it with trainable=nnx.LoRAParam.
 
     The scale is alpha / rank, and 2 by default. `layers` are names such as "q_proj". By default,
-    every linear layer of every block gets LoRA.
+    every linear layer of every block gets LoRA. `seed` draws the new matrices.
+
+    >>> model = helpers.load_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    >>> model = helpers.add_lora(model, rank=4, layers=["q_proj", "v_proj"])
     """
     check_lora(model, rank, alpha, layers)
     scale, rngs = 2.0 if alpha is None else alpha / rank, nnx.Rngs(seed)

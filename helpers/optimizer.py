@@ -29,7 +29,10 @@ def make_schedule(learning_rate: float, steps: int, warmup_share: float = 0.1) -
 def make_optimizer(
     learning_rate: float, steps: int, *, weight_decay: float = 0.01, max_grad_norm: float = 1.0
 ) -> optax.GradientTransformation:
-    """Only matrices decay: pulling biases and norm scales towards zero helps nothing."""
+    """AdamW with clipping, on `make_schedule`'s learning rate.
+
+    Only matrices decay: pulling biases and norm scales towards zero helps nothing.
+    """
     chain = optax.chain(
         clip_by_global_norm(max_grad_norm),
         optax.adamw(

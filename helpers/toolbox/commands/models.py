@@ -73,7 +73,7 @@ def add_model_commands(command: Command) -> None:
 def _add_decoding(add: Add) -> None:
     add("--max-new-tokens", type=int, metavar="N", help="default: 40, or 256 in a chat")
     add("--do-sample", action="store_true", help="draw each token (default: take the likeliest)")
-    add("--temperature", type=float, metavar="T", help="below 1 is tamer, above 1 wilder")
+    add("--temperature", type=float, metavar="T", help="below 1, the default, is tamer")
     add("--top-k", type=int, metavar="N", help="draw from the N likeliest (default: 50; 0 for all)")
     add("--top-p", type=float, metavar="P", help="draw from the likeliest that add up to P")
     add("--seed", type=int, metavar="N", help="to draw the same again")

@@ -11,6 +11,7 @@ class Chip(NamedTuple):
     bf16_tflops: int
 
 
+# Google's figures for one chip of each generation: `.name`, `.memory_gb` and `.bf16_tflops`.
 TPU_CHIPS = (
     Chip("v2", 16, 46),
     Chip("v3", 32, 123),

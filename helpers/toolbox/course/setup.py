@@ -29,10 +29,10 @@ WORTH_KEEPING = 0.2  # seconds of compiling
 class Course:
     """What `setup` found and chose."""
 
-    size: Size
+    size: Size  # for the functions that take one. `toolbox/course/sizes.py` has its settings
     devices: Devices  # for real work: every accelerator, or else one CPU device
     simulated: Devices  # CPU devices that share this machine's cores, for learning
-    output: Path
+    output: Path  # the folder that the lessons write to
 
     def __repr__(self) -> str:
         return (
@@ -47,11 +47,17 @@ class Course:
 def setup(size: str | None = None, *, drive: bool = False, simulate: bool = True) -> Course:
     """Start JAX with simulated CPU devices beside any accelerator, and pick the size.
 
-    `size` wins over COURSE_SIZE. With neither, a CPU gets `laptop` and an accelerator `full`.
-    On Colab, `drive` mounts Google Drive and moves the output folder there.
-    With `simulate=False`, there is one CPU device, whose work is done before a call returns.
-    On a CPU, that trains faster.
-    Call it before any other JAX work; calling it again is harmless.
+    Call it before any other JAX work. Calling it again is harmless.
+
+    - `size`: "tiny", "laptop" or "full". By default COURSE_SIZE, or else "laptop" on a CPU and
+      "full" on an accelerator.
+    - `drive`: on Colab, mount Google Drive and move the output folder there.
+    - `simulate`: if false, there is one CPU device, whose work is done before a call returns. On a
+      CPU, that trains faster.
+
+    >>> course = helpers.setup("laptop")
+    >>> course.size.name
+    'laptop'
     """
     chosen = named_size(size)
     if drive:

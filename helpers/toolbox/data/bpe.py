@@ -32,7 +32,13 @@ def tokenizer_texts(paragraphs: Sequence[Paragraph]) -> list[str]:
 
 
 def train_tokenizer(texts: Iterable[str], vocab_size: int) -> PreTrainedTokenizerFast:
-    """A tokenizer of at most `vocab_size` tokens: fewer if the text runs out of repeated pairs."""
+    """A byte-level BPE of `vocab_size` tokens, or fewer if the text runs out of repeated pairs.
+
+    >>> paragraphs = helpers.read_qa(helpers.sample_path("qa_sample.json"))
+    >>> tokenizer = helpers.train_tokenizer(helpers.tokenizer_texts(paragraphs), 500)
+    >>> len(tokenizer)
+    500
+    """
     if not MIN_VOCAB_SIZE <= vocab_size <= 1_000_000:
         raise CourseError(
             f"A vocabulary of {vocab_size} will not do. Choose from {MIN_VOCAB_SIZE} (the bytes, "

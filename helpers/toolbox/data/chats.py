@@ -32,6 +32,10 @@ def read_chats(path: Paths, *, encoding: str | None = None, split: str | None = 
 
     The file has the layout of Alpaca, ShareGPT or OpenAI, or is a table of prompts and replies.
     `path` may also be a list of files, or a folder. `split` chooses the sheet of a workbook.
+
+    >>> chats = helpers.read_chats(helpers.sample_path("chat_sample.jsonl"))
+    >>> chats[0][0]
+    {'role': 'user', 'content': 'Hello!'}
     """
     files, chats, skipped = within_limit(data_files(path)), [], []
     for place, value in (entry for file in files for entry in _entries(file, encoding, split)):

@@ -30,7 +30,7 @@ class Examples:
     token_type_ids: list[np.ndarray]
     labels: np.ndarray  # class numbers; zeros if the texts came without labels
     max_length: int
-    truncated: int  # how many were longer than that
+    truncated: int  # how many were longer than `max_length`
     pad_to: int = SHORTEST_SHAPE  # no batch is shorter
 
     def __len__(self) -> int:
@@ -56,7 +56,7 @@ def encode_examples(
 ) -> Examples:
     """Encode a `Dataset` or a dict of lists, with `text` and optionally `text_pair` and `label`.
 
-    Their batches will be padded to at least `pad_to` tokens. More means fewer shapes to compile.
+    Their batches are padded to powers of two, from `pad_to` up. More means fewer shapes to compile.
     """
     columns = data if isinstance(data, dict) else data[:]
     given = [columns[name] for name in ("text", "text_pair") if columns.get(name) is not None]

@@ -13,13 +13,17 @@ from helpers.toolbox.notices import notice
 
 @dataclass(frozen=True)
 class Answer:
+    """An answer that the data gives."""
+
     text: str
     start: int | None  # where it stands in the paragraph; None if it is not a quotation
-    was_searched_for: bool = field(default=False, repr=False, compare=False)  # no offset was right
+    was_searched_for: bool = field(default=False, repr=False, compare=False)  # its offset was wrong
 
 
 @dataclass(frozen=True)
 class Question:
+    """A question, with the answers that are known."""
+
     text: str
     answers: tuple[Answer, ...] = ()  # none, if the paragraph does not answer it
     id: str = ""
@@ -32,6 +36,8 @@ class Question:
 
 @dataclass(frozen=True)
 class Paragraph:
+    """A text, and the questions about it."""
+
     context: str
     questions: tuple[Question, ...] = ()
     title: str = ""  # of its article; a paragraph without one is an article by itself

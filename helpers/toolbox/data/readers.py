@@ -36,6 +36,11 @@ def read_qa(
     """The paragraphs of SQuAD-shaped files or tables, with their questions.
 
     `path` is a file, a list of files or a folder. `split` chooses the sheet of a workbook.
+
+    >>> paragraphs = helpers.read_qa(helpers.sample_path("qa_sample.json"))
+    >>> question = paragraphs[0].questions[0]
+    >>> question.answer in paragraphs[0].context
+    True
     """
     files = waiting(within_limit(data_files(path)), "Reading")
     return [paragraph for file in files for paragraph in _questions_in(file, encoding, split)]

@@ -9,7 +9,9 @@ from helpers._errors import CourseError
 from helpers.toolbox.data.paragraphs import Paragraph, Question, check_paragraph_texts
 from helpers.toolbox.notices import notice, waiting
 
-QUESTION, ANSWER, END = "[問題]", "[答案]", "<|endoftext|>"
+QUESTION = "[問題]"  # marks a question in a row of training text
+ANSWER = "[答案]"  # marks an answer in a row of training text
+END = "<|endoftext|>"  # ends an answer or a text
 
 SENTENCE_END = re.compile(r"""[。！？\n]+[」』”’）]*|[.!?]["')]*(?=\s)""")
 CLAUSE_END = re.compile(r"[，；：、,;:]|(?=\s)")

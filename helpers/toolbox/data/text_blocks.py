@@ -21,11 +21,17 @@ def training_blocks(
     layout: str = "windows",
     answers_only: bool = False,
 ) -> Blocks:
-    """Blocks to train on.
+    """Blocks of `block_size` tokens for `lm_loss`: a dict of arrays [blocks, block_size].
 
-    `windows` packs whole rows, each a window and its questions. `joined` strings a row for each
-    question together and cuts wherever a block ends. Text with no questions is always joined,
-    since a cut can part nothing there.
+    - `layout`: "windows" packs whole rows, each a window and its questions. "joined" strings a row
+      for each question together, and cuts wherever a block ends. Text with no questions is always
+      joined.
+    - `answers_only`: count only the answers in the loss.
+
+    >>> tokenizer = helpers.load_tokenizer("distilbert/distilgpt2")
+    >>> text = helpers.read_paragraphs(helpers.sample_path("pirate_sample.txt"))
+    >>> helpers.training_blocks(text, tokenizer, 32)["input_ids"].shape[1]
+    32
     """
     if layout not in ARRANGEMENTS:
         raise CourseError(f"There is no layout {layout!r}. Choose {' or '.join(ARRANGEMENTS)}.")

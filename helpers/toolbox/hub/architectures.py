@@ -12,7 +12,7 @@ from helpers.toolbox.hub.llama_record import LLAMA_RECORDS
 from helpers.toolbox.hub.record import Architecture, Head
 
 ARCHITECTURES = [GPT2_RECORD, BERT_RECORD, *BERT_RELATIVES, *LLAMA_RECORDS]
-# Any model's parameter is cut by this table, unless its own architecture has an entry for it.
+# A `PartitionSpec` by the end of a parameter's path. An architecture's own entry comes first.
 PARTITIONS = {path: cut for record in ARCHITECTURES for path, cut in record.partitions.items()}
 
 

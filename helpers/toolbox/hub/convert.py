@@ -40,6 +40,8 @@ def convert(
 
     Any head and the precision are kept, and the configs, tokenizer and card are copied.
     `source_format` chooses the weights to read, if `source` has several formats.
+
+    >>> helpers.convert("distilbert/distilgpt2", "in-shards", max_shard_size="100MB")
     """
     shard_bytes, folder = check_request(format, max_shard_size), check_destination(folder)
     origin = find_folder(source, [*CONFIG_FILES, *SETTINGS_FILES, *TOKENIZER_FILES, "README.md"])

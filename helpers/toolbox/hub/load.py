@@ -84,13 +84,19 @@ def load_model(
     param_dtype: Any = "float32",
     **changes: Any,
 ) -> Any:
-    """A `GPT2`, a `Llama`, or a `Bert` with any head that we have, with its trained weights.
+    """A `GPT2`, a `Llama`, or a `Bert` with any head that we have, from the Hub or a folder.
 
-    `labels`, the names of the classes or their number, puts a new classifier on a BERT, drawn
-    from `seed`. `task="question-answering"` gives it a span head, unless it has one.
-    `report` is told of new and unused tensors. `changes` override config options.
-    With a mesh `strategy`, each tensor goes straight into its shards on `devices`.
-    `param_dtype="bfloat16"` halves the memory of weights that will not be trained.
+    - `labels`: the classes' names, or their number, for a new classifier on a BERT.
+    - `task`: "question-answering" gives a BERT a span head, unless it has one.
+    - `seed`: draws a new head.
+    - `report`: a function that is told of new and unused tensors.
+    - `strategy`, `devices`: as in `mesh_layout`. Each tensor goes straight into its shards.
+    - `param_dtype`: "bfloat16" halves the memory of weights that will not be trained.
+    - `changes`: config options to override.
+
+    >>> name = "google/bert_uncased_L-2_H-128_A-2"
+    >>> helpers.load_model(name, labels=["bad", "good"]).labels
+    ['bad', 'good']
     """
     if "num_labels" in changes:
         raise CourseError("For a new classifier, pass labels= in place of num_labels=.")
@@ -136,7 +142,12 @@ def load_weights(
 
 
 def load_tokenizer(name_or_folder: PathLike) -> PreTrainedTokenizerFast:
-    """The tokenizer of a model on the Hub or in a folder. It pads and cuts only when asked."""
+    """The tokenizer of a model on the Hub or in a folder. It pads and cuts only when asked.
+
+    >>> tokenizer = helpers.load_tokenizer("distilbert/distilgpt2")
+    >>> tokenizer.decode(tokenizer.encode("Ahoy!"))
+    'Ahoy!'
+    """
     folder = find_folder(name_or_folder, [*CONFIG_FILES, *TOKENIZER_FILES])
     if not any((folder / file).exists() for file in VOCABULARY_FILES):
         _refuse_adapter(folder)

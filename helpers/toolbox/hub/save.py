@@ -42,11 +42,16 @@ def save_model(
 ) -> Path:
     """Write any NNX module's weights into `folder`, with its configs, tokenizer and model card.
 
-    `format` is "safetensors", "pytorch", "flax" or "tf". `facts`, such as the data and the scores,
-    go into the card's table, and `metadata`, such as "language", into the header that the Hub
-    reads. An earlier model in the folder is replaced once the new one is complete; other files are
-    left alone. LoRA from `add_lora` is saved merged. Of several processes, all have to call it,
-    and the first writes.
+    An earlier model there is replaced once the new one is complete, and other files are left alone.
+    LoRA is saved merged. Of several processes, all have to call it, and the first writes.
+
+    - `format`: "safetensors", "pytorch", "flax" or "tf".
+    - `facts`: rows for the card's table, such as the data and the scores.
+    - `metadata`: for the card's header, which the Hub reads, such as "language".
+
+    >>> name = "distilbert/distilgpt2"
+    >>> model, tokenizer = helpers.load_model(name), helpers.load_tokenizer(name)
+    >>> helpers.save_model(model, "my-model", tokenizer=tokenizer)
     """
     check_module(model)
     shard_bytes, folder = check_request(format, max_shard_size), Path(folder).expanduser()

@@ -35,7 +35,18 @@ def step_memory(
     dtype: Any = None,
     trainable: Any = nnx.Param,
 ) -> Memory:
-    """What `train`'s step takes on each device. It compiles from shapes, and runs nothing."""
+    """What `train`'s step takes on each device, given one batch and the options of `train`.
+
+    It compiles from shapes, and runs nothing.
+
+    >>> name = "distilbert/distilgpt2"
+    >>> model, tokenizer = helpers.load_model(name), helpers.load_tokenizer(name)
+    >>> text = helpers.read_paragraphs(helpers.sample_path("pirate_sample.txt"))
+    >>> blocks = helpers.training_blocks(text, tokenizer, 32)
+    >>> batch_at = helpers.shuffled_batches(blocks, 4)
+    >>> optimizer = helpers.make_optimizer(1e-4, 5)
+    >>> helpers.step_memory(model, helpers.lm_loss, batch_at(0), optimizer)
+    """
     ready = Prepared(model, strategy, devices, dtype, trainable)
     options: dict[str, Any] = {"dropout": dropout, "accumulate": accumulate, "remat": remat}
     return memory_of(lower_step(ready, loss_function, batch, optimizer, **options).compile())

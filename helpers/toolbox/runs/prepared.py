@@ -97,7 +97,15 @@ def evaluate(
     devices: Devices | None = None,
     strategy: str | None = None,
 ) -> dict[str, float]:
-    """The loss function's sums over all the batches. Divide by "count" for a mean."""
+    """The loss function's sums over all the batches. Divide by "count" for a mean.
+
+    >>> name = "distilbert/distilgpt2"
+    >>> model, tokenizer = helpers.load_model(name), helpers.load_tokenizer(name)
+    >>> text = helpers.read_paragraphs(helpers.sample_path("pirate_sample.txt"))
+    >>> blocks = helpers.training_blocks(text, tokenizer, 32)
+    >>> sums = helpers.evaluate(model, helpers.lm_loss, helpers.ordered_batches(blocks, 4))
+    >>> sums["loss"] / sums["count"]
+    """
     ready = Prepared(model, strategy, devices)
     return ready.add_up(loss_function, ready.where.place(ready.params), batches)
 

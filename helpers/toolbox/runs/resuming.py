@@ -50,10 +50,22 @@ RESTART = "pass restart=True (--restart on the command line)"
 class Checkpoints:
     """Give one to `train`, and it saves its state in `folder` and carries on from what is there.
 
-    `every` is in steps; by default, saving gets about a twentieth of the time. `keep` is how many
-    stay. A saved run with other data or settings is an error, unless `restart` is "if changed",
-    which starts afresh in that case, or True, which always does. `settings` are any more values
-    that have to stay the same. `report` is told what happens.
+    - `every`: steps between saves. By default, saving gets about a twentieth of the time. The last
+      step is always saved.
+    - `keep`: how many stay. With AdamW, each is three times the model's size.
+    - `restart`: True always starts from the beginning, and "if changed" does so if the saved run
+      has other data or settings. Otherwise that is an error.
+    - `settings`: a dict of more values that have to stay the same.
+    - `report`: a function that is told what happens. By default that goes to standard error.
+
+    >>> name = "distilbert/distilgpt2"
+    >>> model, tokenizer = helpers.load_model(name), helpers.load_tokenizer(name)
+    >>> text = helpers.read_paragraphs(helpers.sample_path("pirate_sample.txt"))
+    >>> blocks = helpers.training_blocks(text, tokenizer, 32)
+    >>> batch_at = helpers.shuffled_batches(blocks, 4)
+    >>> optimizer = helpers.make_optimizer(1e-4, 5)
+    >>> keep = helpers.Checkpoints("my-run", every=2)
+    >>> helpers.train(model, helpers.lm_loss, batch_at, optimizer, 5, checkpoints=keep)
     """
 
     folder: PathLike

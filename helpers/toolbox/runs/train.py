@@ -33,7 +33,7 @@ from helpers.toolbox.runs.workspace import Workspace
 
 @dataclass(frozen=True)
 class Run(Generic[Model]):
-    """What `train` gives back."""
+    """The trained model, and how it got there."""
 
     model: Model = field(repr=False)
     history: History = field(repr=False)
@@ -65,14 +65,37 @@ def train(
 ) -> Run[Model]:
     """Train a copy of `model`, and return it with the run's history. `model` does not change.
 
-    `strategy` is "pmap", or one for a mesh: "data", "fsdp", "tensor" or "fsdp+tensor".
-    `accumulate`, `remat` and `dtype` save memory, as in `make_train_step`. A batch that would not
-    fit on the devices is taken in more parts than `accumulate`, under a notice.
-    The `held_out` batches are scored at the start and at `evaluations` even intervals, and so is
-    `score(model)`, a dict of numbers. With `patience`, it stops after that many evaluations with
-    no better result, and returns the best model: by the first score, or else by the held-out loss.
-    If you interrupt it, it returns the latest model. With `checkpoints`, the same call carries on.
-    `hooks` join in the loop. Parameters that the NNX filter `trainable` leaves out are frozen.
+    If you interrupt it, it returns the latest model.
+
+    - `loss_function`: such as `lm_loss`. docs/extending.md has how to write one.
+    - `batch_at`: a function from a step's number to its batch, as `shuffled_batches` gives.
+    - `optimizer`: any of Optax's, such as `make_optimizer` gives.
+    - `devices`: by default every accelerator, or else one CPU device.
+    - `strategy`: "pmap", or one of `mesh_layout`'s. By default "pmap" on several devices, and
+      "data" across processes.
+    - `dropout`, `seed`: whether to use the model's dropout, and the seed of its masks.
+    - `accumulate`: take each batch in this many parts, or under a notice in more if it would not
+      fit.
+    - `remat`: save memory by computing each block twice.
+    - `dtype`: to multiply in. By default "bfloat16" on a TPU or a recent GPU, and else "float32".
+    - `held_out`: batches whose loss is measured at the start, and at `evaluations` even intervals.
+    - `score`: a function from a model to a dict of numbers, called at those same times.
+    - `patience`: stop after this many evaluations with no better result, and return the best model:
+      by the first score, or else by the held-out loss.
+    - `on_step`: a function that is given the history after each step, such as `progress_bar()`.
+    - `checkpoints`: a `Checkpoints`, with which the same call carries on.
+    - `hooks`: any number of `Hook`s. They see the state in the model's own shapes.
+    - `trainable`: an NNX filter. The parameters that it leaves out are frozen.
+
+    >>> name = "distilbert/distilgpt2"
+    >>> model, tokenizer = helpers.load_model(name), helpers.load_tokenizer(name)
+    >>> text = helpers.read_paragraphs(helpers.sample_path("pirate_sample.txt"))
+    >>> blocks = helpers.training_blocks(text, tokenizer, 32)
+    >>> batch_at = helpers.shuffled_batches(blocks, 4)
+    >>> optimizer = helpers.make_optimizer(1e-4, 5)
+    >>> run = helpers.train(model, helpers.lm_loss, batch_at, optimizer, 5)
+    >>> list(run.history.loss)
+    [1, 2, 3, 4, 5]
     """
     ready, held_out = Prepared(model, strategy, devices, dtype, trainable), list(held_out)
     if patience is not None and not (patience >= 1 and evaluations >= 1 and (held_out or score)):

@@ -22,7 +22,11 @@ PALETTE = [BLUE, ORANGE, GREEN, RED, "#cc79a7", "#56b4e9", "#555555", "#c7b800"]
 
 
 def figure(*titles: str, height: float = 3.0, width: float | None = None) -> Any:
-    """A row of axes in the course's style, one for each title: a single one comes bare."""
+    """A row of axes in the course's style, one for each title: a single one comes bare.
+
+    It adds a font for Big5, GB 2312 and kana to the end of matplotlib's `font.family`. The `show_`
+    views bring the same font.
+    """
     fonts.add_to_matplotlib()
     size = width or (6.5 if len(titles) == 1 else 9.5), height
     _, row = plt.subplots(1, len(titles), figsize=size, dpi=90, layout="constrained", squeeze=False)
@@ -66,7 +70,7 @@ def plot_attention(axes: Axes, weights: Any, labels: Sequence[str] | None = None
 
 
 def plot_confusion(axes: Axes, scores: LabelScores) -> None:
-    """The counts of a confusion matrix, each shaded by its share of its row."""
+    """A confusion matrix, shaded by row. A class that the font cannot spell goes by its number."""
     counts, places = scores.confusion, range(len(scores.labels))
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")

@@ -76,10 +76,16 @@ def train_classifier(
 ) -> LabelScores:
     """Train on what `read_labelled` gave, score, and save in `out`. Checks come before training.
 
-    `source`, a path or a few words, names the data in the model card.
-    `class_weights` draws a rare class as often as a common one. `accumulate`, `remat`,
-    `dtype`, `evaluations` and `patience` go to `train`, and `save_every` and `restart` to
-    `Checkpoints`. docs/classification.md has the defaults.
+    - `held_out`: examples to score on. By default, a tenth of each class.
+    - `source`: a path or a few words, which name the data in the model card.
+    - `base`: the BERT to start from. By default, `base_bert`'s choice.
+    - `size`, `devices`: by default, those of `setup`.
+
+    The rest are the options of `train-classifier`, in docs/commands.md.
+
+    >>> data = helpers.read_labelled(helpers.sample_path("reviews_sample.csv"))
+    >>> base = "google/bert_uncased_L-2_H-128_A-2"
+    >>> helpers.train_classifier(data, "my-classifier", base=base)
     """
     check_destination(out)
     course = partial(setup, simulate=is_simulating())  # as the caller has it

@@ -31,6 +31,11 @@ def score_answers(paragraphs: Sequence[Paragraph], predictions: Sequence[str]) -
     """One prediction for each question, in order. The known answer that suits it best counts.
 
     F1 counts characters in a language without spaces, as DRCD does, and elsewhere words.
+
+    >>> paragraphs = helpers.read_qa(helpers.sample_path("qa_sample.json"))
+    >>> known = [q.answer for p in paragraphs for q in p.questions]
+    >>> helpers.score_answers(paragraphs, known).exact_match
+    1.0
     """
     check_paragraphs(paragraphs)
     questions = [

@@ -31,7 +31,12 @@ def ask(
     span_only: bool = False,
     **options: Any,
 ) -> str:
-    """The answer to one question. It takes the options of `answer_questions`."""
+    """The answer to one question about `context`. It takes the options of `answer_questions`.
+
+    >>> name = "distilbert/distilbert-base-cased-distilled-squad"
+    >>> model, tokenizer = helpers.load_model(name), helpers.load_tokenizer(name)
+    >>> helpers.ask(model, tokenizer, "The ship sailed in May.", "When did it sail?")
+    """
     check_text("paragraph", context)
     check_text("question", question)
     paragraph = Paragraph(context, (Question(question),))

@@ -30,6 +30,10 @@ def chat(
     """The assistant's next message in each conversation. A text is a conversation of one message.
 
     It takes the options of `generate`, but `max_new_tokens` is 256 by default.
+
+    >>> name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    >>> model, tokenizer = helpers.load_model(name), helpers.load_tokenizer(name)
+    >>> helpers.chat(model, tokenizer, "Who are you?", max_new_tokens=20)
     """
     check_writer(model, tokenizer)
     if not isinstance(chats, Sequence):

@@ -32,11 +32,26 @@ def generate(
     devices: Devices | None = None,
     **options: Any,
 ) -> list[str]:
-    """The text that follows each prompt, up to the end token or `max_new_tokens` (40).
+    """The text that follows each prompt, up to an end token. An empty prompt starts a new text.
 
-    By default it takes the likeliest token each time. `do_sample=True` draws one, with
-    `temperature`, `top_k`, `top_p` and `seed`. `num_beams` searches, with `length_penalty` and
-    `early_stopping`. `repetition_penalty` works with all three. docs/inference.md has the details.
+    Prompts are sorted by length, and each batch of `batch_size` is dealt to the `devices`: by
+    default, every accelerator. The `options`, with their defaults:
+
+    - `max_new_tokens=40`: with the prompt, they have to fit the model's positions.
+    - `repetition_penalty=1`: above 1, lowers the score of every token in the prompt or the text so
+      far.
+    - `do_sample=False`: draw each token, and not take the likeliest.
+    - `temperature=1`, `top_k=50`, `top_p=1`: applied in that order. `top_k=0` keeps every token.
+    - `seed=None`: a new one each time. A text depends on the seed and its prompt, and not on the
+      rest of the list, but copies of a prompt in one list get different texts.
+    - `num_beams=1`: above 1, beam search, which does not sample.
+    - `length_penalty=1`: a finished beam's log-probability is divided by its length to this power.
+    - `early_stopping=False`: once `num_beams` texts have ended, True stops, False goes on while the
+      best beam beats the worst of them, and "never" while it still could.
+
+    >>> name = "distilbert/distilgpt2"
+    >>> model, tokenizer = helpers.load_model(name), helpers.load_tokenizer(name)
+    >>> helpers.generate(model, tokenizer, "The sea", do_sample=True, seed=0)
     """
     ids = encode_prompts(model, tokenizer, [prompts] if isinstance(prompts, str) else prompts)
     options = {"ends": separator_ends(tokenizer)} | options
@@ -52,7 +67,13 @@ def stream(
     devices: Devices | None = None,
     **options: Any,
 ) -> Iterator[str]:
-    """What `generate` gives for one prompt, as it is written, and only in whole characters."""
+    """What `generate` gives for one prompt, as it is written, in whole characters.
+
+    >>> name = "distilbert/distilgpt2"
+    >>> model, tokenizer = helpers.load_model(name), helpers.load_tokenizer(name)
+    >>> for piece in helpers.stream(model, tokenizer, "The sea", do_sample=True):
+    ...     print(piece, end="")
+    """
     (ids,) = encode_prompts(model, tokenizer, [prompt])
     options = {"ends": separator_ends(tokenizer)} | options
     return stream_ids(model, tokenizer, ids, after=ids, devices=devices, **options)

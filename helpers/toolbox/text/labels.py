@@ -53,6 +53,10 @@ def classify(
     """The name of the likeliest class for each text, or for each pair.
 
     With `probabilities`, each gets a dict from every class's name to its probability instead.
+
+    >>> name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    >>> model, tokenizer = helpers.load_model(name), helpers.load_tokenizer(name)
+    >>> helpers.classify(model, tokenizer, ["A fine film.", "A dull one."])
     """
     if not hasattr(model, "labels"):
         raise CourseError("classify needs a BertClassifier. For a head of your own, use predict.")

@@ -73,10 +73,16 @@ def sliding_perplexity(
     max_tokens: int | None = None,
     devices: Devices | None = None,
 ) -> Scores:
-    """A window of `window` tokens starts every `stride`, and scores those that are new in it.
+    """Score a text: a window of `window` tokens starts every `stride`, and scores its new ones.
 
-    By default the window is what the model was trained on, up to 2,048, and the stride is half
-    of it. A window's first token is scored only by an earlier window.
+    By default the window is what the model was trained on, up to 2,048, and the stride is half of
+    it. A window's first token is scored only by an earlier window. `max_tokens` cuts the text
+    short.
+
+    >>> name = "distilbert/distilgpt2"
+    >>> model, tokenizer = helpers.load_model(name), helpers.load_tokenizer(name)
+    >>> text = helpers.sample_path("pirate_sample.txt").read_text("utf-8")
+    >>> helpers.sliding_perplexity(model, tokenizer, text, window=64, max_tokens=256)
     """
     check_text("text", text)
     encode_prompts(model, tokenizer, [text])  # for its checks

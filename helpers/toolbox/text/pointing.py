@@ -52,9 +52,15 @@ def find_answers(
 ) -> list[FoundAnswer]:
     """The best span for each question of each paragraph, in order. Known answers are not read.
 
-    Windows have `max_length` tokens, by default the tokenizer's `model_max_length`. With
-    `may_abstain`, the model may find no answer. That and `max_answer_tokens` are by default the
-    config's, where `train-qa` records what suits the data.
+    - `max_length`: tokens in a window. By default, the tokenizer's `model_max_length`.
+    - `max_answer_tokens`, `may_abstain`: the longest answer, and whether there may be none. By
+      default the config's, where `train-qa` records what suits the data, or else 30 and False.
+    - `batch_size`: windows at once. By default 32 for each accelerator, and 1 on a CPU.
+
+    >>> name = "distilbert/distilbert-base-cased-distilled-squad"
+    >>> model, tokenizer = helpers.load_model(name), helpers.load_tokenizer(name)
+    >>> path = helpers.sample_path("qa_sample.json")
+    >>> helpers.find_answers(model, tokenizer, helpers.read_qa(path)[:1])
     """
     if not points_at_answers(model):
         raise CourseError(

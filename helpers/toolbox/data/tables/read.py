@@ -48,11 +48,18 @@ def read_labelled(
     subset: str | None = None,
     split: str | None = None,
 ) -> "Dataset":
-    """Files, a folder or a Hub data set, as the columns `text`, maybe `text_pair`, and `label`.
+    """Files, a folder or a Hub data set, as a `datasets.Dataset`.
 
-    `text` (two for pairs) and `label` choose columns, by name or by number from 1. The result's
-    labels are class numbers, named by `.features["label"].names`. `labels` fixes those names, as a
-    file for evaluation needs. `split` also chooses the sheet of a workbook.
+    Its columns are `text`, maybe `text_pair`, and `label`, which holds class numbers.
+
+    - `text` (two for pairs), `label`: columns, by name or by number from 1. By default, found
+      unaided.
+    - `labels`: fixes the classes' names and order, as a file for evaluation needs.
+    - `subset`, `split`: of a data set. `split` also chooses the sheet of a workbook.
+
+    >>> data = helpers.read_labelled(helpers.sample_path("reviews_sample.csv"))
+    >>> data.features["label"].names
+    ['1', '2', '3', '4', '5']
     """
     chosen, labelled, columns = text_columns(text), [], []
     for source in _sources(path):
