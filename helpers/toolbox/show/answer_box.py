@@ -26,16 +26,22 @@ def answer_box(
     asked = widgets.Text(question, placeholder="Your question", layout=wide)
     button, output = widgets.Button(description="Answer", button_style="primary"), widgets.HTML()
 
-    def show(_: object) -> None:
+    def show(is_first: bool = False) -> None:
         button.disabled, output.value = True, "<i>Reading.</i>"
         try:
             if not (text.value.strip() and asked.value.strip()):
                 raise CourseError("Give a paragraph and a question.")
             view = show_span(text.value, asked.value, *answer(text.value, asked.value))
+        except KeyboardInterrupt:
+            if is_first:  # the cell is still running, and has to stop too
+                raise
+            view = show_continuation("Stopped.", "")
         except Exception as error:  # a widget would hide it, and `answer` is the reader's own code
             view = show_continuation(f"{error}" or repr(error), "")
         button.disabled, output.value = False, view._repr_html_()
 
-    button.on_click(show)
-    show(None)
+    button.on_click(lambda _: show())
+    # The Enter key. `on_submit` is deprecated, and `observe` would also fire on leaving the field.
+    asked.on_msg(lambda _, message, __: show() if message.get("event") == "submit" else None)
+    show(is_first=True)
     return Form([text, asked, button, output])

@@ -4,7 +4,6 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerFast
 
-from helpers._errors import CourseError
 from helpers.layers import CausalLM
 from helpers.toolbox.show.views import show_continuation
 from helpers.toolbox.text.generation import generate, stream
@@ -58,8 +57,10 @@ def playground(model: CausalLM, tokenizer: PreTrainedTokenizerFast, prompt: str 
                 text += piece  # cutting a font for each piece would take longer than writing it
                 output.value = show_continuation(given, text)._repr_html_(with_font=False)
             output.value = show_continuation(given, text)._repr_html_()
-        except CourseError as error:
-            output.value = show_continuation(str(error), "")._repr_html_()
+        except KeyboardInterrupt:
+            output.value = show_continuation(given, text)._repr_html_() + "<i>Stopped.</i>"
+        except Exception as error:  # a widget would hide it
+            output.value = show_continuation(f"{error}" or repr(error), "")._repr_html_()
         finally:
             button.disabled = False
 

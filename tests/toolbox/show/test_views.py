@@ -100,3 +100,22 @@ def test_the_playground_keeps_prompts_and_errors_as_text(model, tokenizer, metho
     box.value = "😀" * 40
     button.click()
     assert "128 positions" in output.value and not button.disabled
+
+
+@pytest.mark.parametrize(
+    ("error", "shown"),
+    [
+        (KeyboardInterrupt(), "upon</mark></div><i>Stopped."),
+        (RuntimeError("<out> of memory"), "&lt;out&gt; of memory"),
+        (MemoryError(), "MemoryError"),
+    ],
+)
+def test_the_playground_says_why_it_stopped(monkeypatch, error, shown):
+    def stream(*_, **__):
+        yield "upon"
+        raise error
+
+    monkeypatch.setitem(helpers.playground.__globals__, "stream", stream)
+    *_, button, output = helpers.playground(None, None, "Once").children
+    button.click()
+    assert shown in output.value and not button.disabled

@@ -106,3 +106,21 @@ def test_the_box_keeps_a_readers_text_as_text_and_shows_errors():
     for text.value, message in ("", "Give a paragraph"), ("none", "substring not found"):
         button.click()
         assert message in output.value and not button.disabled
+
+
+def test_the_box_answers_on_enter_and_outlives_the_stop_button():
+    def answer(paragraph, question):
+        if question == "slow":
+            raise KeyboardInterrupt
+        return 0, 1, 0.5
+
+    _, asked, button, output = helpers.answer_box(answer, "ab", "first").children
+    asked.value = "slow"
+    button.click()
+    assert "Stopped." in output.value and not button.disabled
+    asked.value = "second"
+    assert "second" not in output.value
+    asked._handle_custom_msg({"event": "submit"}, [])  # what the browser sends
+    assert "<b>second</b>" in output.value
+    with pytest.raises(KeyboardInterrupt):  # so that "Run all" does not go on
+        helpers.answer_box(answer, "ab", "slow")
