@@ -34,4 +34,4 @@ default-python:
 	$(RUN) lint test-real
 
 site:
-	$(RUN) site
+	$(RUN) test-site

@@ -2,20 +2,27 @@
 
 import re
 import shutil
+import sys
 from pathlib import Path
+from typing import Any
 
+from bs4 import BeautifulSoup
 from sphinx.application import Sphinx
-from sphinx.search.en import SearchEnglish
 
 ROOT = Path(__file__).parents[2]
+sys.path.insert(0, str(ROOT))
+
+from tools.site import downloads, pages, search  # noqa: E402
+
 CONTENTS = {
+    "Start": "docs/install docs/troubleshooting README.zh-TW",
     "Lessons": "notebooks/*",
-    "Getting ready": "docs/install docs/teaching docs/troubleshooting docs/glossary README.zh-TW",
-    "Your own work": "docs/training docs/questions docs/chat docs/data docs/classification "
-    "docs/migrating",
-    "Manual": "docs/reference docs/models docs/checkpoints docs/resuming docs/inference "
-    "docs/scaling docs/speed docs/results",
-    "The project": "data/README docs/contributing",
+    "Use your own data": "docs/questions docs/chat docs/classification docs/data docs/training "
+    "docs/memory docs/scaling",
+    "Look it up": "docs/reference docs/commands docs/models docs/inference docs/extending "
+    "docs/migrating docs/glossary",
+    "Understand a result": "docs/results docs/speed data/README",
+    "Teach and contribute": "docs/teaching docs/contributing",
 }
 
 project = html_title = "Hub to TPU"
@@ -23,6 +30,7 @@ root_doc = "README"
 include_patterns = ["README*.md", "notebooks/*.ipynb", "docs/*.md", "data/README.md"]
 exclude_patterns = [".*", "outputs", "site"]
 extensions = ["myst_nb", "sphinx_copybutton", "sphinx-mathjax-offline"]
+templates_path = ["templates"]
 
 nb_execution_mode = "off"
 nb_merge_streams = True
@@ -30,52 +38,49 @@ nb_code_prompt_show, nb_code_prompt_hide = "Show the set-up cell", "Hide the set
 myst_heading_anchors = 3
 myst_enable_extensions = ["dollarmath"]
 highlight_language = "none"
+copybutton_exclude = ".linenos, .gp, .go"  # an example is copied without its prompts and outputs
 
 html_theme = "furo"
 html_static_path = ["static", str(ROOT / "helpers/toolbox/show/font")]
 html_css_files = ["course.css"]
 html_show_copyright = False
 html_copy_source = False
-html_show_search_summary = False  # a page that is opened from a disk may not read the others
-
-
-class SearchChineseToo(SearchEnglish):
-    """The search box finds no part of a word under three characters, and most Chinese terms have
-    two. Chinese has no spaces, so every pair of neighbours is indexed as a word."""
-
-    def split(self, text: str) -> list[str]:
-        return super().split(text) + re.findall(r"(?=([一-鿿]{2}))", text)
+html_use_index = False
 
 
 def prepare(_: Sphinx, page: str, source: list[str]) -> None:
     source[0] = re.sub(r"!\[(Open in Colab)\]\(.*?\)", r"\1", source[0])  # its picture is online
     if page == root_doc:  # the navigation, which GitHub would show as a block of code
-        for caption, pages in CONTENTS.items():
-            entries = "\n".join(pages.split())
+        for caption, names in CONTENTS.items():
+            entries = "\n".join(names.split())
             source[0] += (
                 f"\n```{{toctree}}\n:hidden:\n:glob:\n:caption: {caption}\n{entries}\n```\n"
             )
 
 
-def break_long_names(
-    _: Sphinx, page: str, template: str, context: dict[str, str], *__: object
-) -> None:
-    """Lets a long name break at its dots, or it would squeeze a table's other columns."""
-    if "body" in context:
-        context["body"] = re.sub(
-            r'(?<=<span class="pre">)[^<]{30,}',
-            lambda name: re.sub(r"(?<=\w)\.(?=[A-Za-z])", "<wbr>.", name[0]),
-            context["body"],
-        )
+def finish_page(_: Sphinx, page: str, template: str, context: dict[str, Any], *__: object) -> None:
+    if "body" not in context:  # the search page
+        return
+    body = BeautifulSoup(context["body"], "html.parser")
+    if page.startswith("notebooks/"):
+        pages.describe_plots(body, ROOT / f"{page}.ipynb")
+    if page.endswith("zh-TW"):
+        context["language"] = pages.CHINESE
+    else:
+        pages.mark_chinese(body)
+    pages.fit_a_phone(body)
+    downloads.offer(body, page)
+    context["body"] = str(body)
 
 
-def add_index(app: Sphinx, error: Exception | None) -> None:
+def finish_site(app: Sphinx, error: Exception | None) -> None:
     if error is None:
+        search.write_index(app.outdir, sorted(app.env.found_docs))
+        downloads.write(ROOT, app.outdir)
         shutil.copyfile(app.outdir / "README.html", app.outdir / "index.html")
 
 
 def setup(app: Sphinx) -> None:
-    app.add_search_language(SearchChineseToo)
     app.connect("source-read", prepare)
-    app.connect("html-page-context", break_long_names)
-    app.connect("build-finished", add_index)
+    app.connect("html-page-context", finish_page)
+    app.connect("build-finished", finish_site)
