@@ -12,7 +12,7 @@ PYTEST := $(BIN)/python -m pytest -q
 # Tiny models take far longer to compile than to run, so their machine code is left unoptimised.
 QUICK := HF_HUB_OFFLINE=1 XLA_FLAGS="--xla_backend_optimization_level=0 $(MORE_XLA_FLAGS)"
 
-.PHONY: help run lab fetch site dist test test-real test-install test-transformers4 bench tpu-check \
+.PHONY: help run lab fetch site dist test test-site test-laptop test-real test-install test-transformers4 bench tpu-check \
 	test-released test-bf16 lint outputs check-python announce
 
 help:
@@ -23,6 +23,8 @@ help:
 	@echo "make site       render the course as web pages, in site/html"
 	@echo "make dist       build the wheel and the zip that a lesson on Colab can install"
 	@echo "make test       the tests and every lesson at size tiny, with no network"
+	@echo "make test-laptop  every lesson and solution on the real models, against floors for their scores"
+	@echo "make test-site  build the site, and test its links, downloads and search"
 	@echo "make test-real  compare with PyTorch on real Hub models"
 	@echo "make test-install  install the course as Colab would, from a wheel, a zip and git"
 	@echo "make test-bf16  the lessons on a CPU device that multiplies in bfloat16, as a TPU does"
@@ -55,7 +57,15 @@ dist: $(VENV)/installed
 test: $(VENV)/installed
 	$(QUICK) $(PYTEST) --nbval-lax --nbval-current-env notebooks tests \
 		-m "not pytorch$(if $(ONLY), and ($(ONLY)))" \
-		--ignore tests/real --ignore tests/install --ignore tests/transformers4
+		--ignore tests/real --ignore tests/install --ignore tests/transformers4 --ignore tests/site
+
+# Nothing is resumed or found already compiled, so the times are a new reader's.
+test-laptop: LESSONS =
+test-laptop: $(VENV)/installed
+	LESSONS="$(LESSONS)" $(PYTEST) -s --noconftest tests/laptop/scores.py
+
+test-site: site
+	$(SITE_VENV)/bin/python -m pytest -q --noconftest tests/site
 
 test-real: $(VENV)/installed-dev
 	$(PYTEST) tests/real tests/*.py tests/toolbox -m pytorch

@@ -14,11 +14,11 @@ from IPython.core.inputtransformer2 import TransformerManager
 
 import helpers
 from helpers.toolbox.commands import main, make_parser
-from helpers.toolbox.course.runner import execute
+from helpers.toolbox.course.runner import execute, find_lessons
 from helpers.toolbox.hub.slots import find_slots
 
 # tests/release takes these from here, so that it need not change when a module moves.
-__all__ = ["execute", "main"]
+__all__ = ["execute", "find_lessons", "main"]
 
 FIXTURES, PROGRAMS = (Path(__file__).parent / name for name in ("fixtures", "programs"))
 EVERY_FORMAT = ["safetensors", pytest.param("pytorch", marks=pytest.mark.pytorch), "flax", "tf"]
@@ -104,6 +104,7 @@ def dead_links(path):
         return anchor not in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings]
 
     links = re.findall(r"\]\((?!https://|data:)(.*?)\)", re.sub("`.*?`", "", prose(path)))
+    links += re.findall(r"^\[\w+\]: (.*)", prose(path), re.M)
     return [f"{path.name}: {link}" for link in links if is_dead(link)]
 
 

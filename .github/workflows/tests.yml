@@ -28,7 +28,7 @@ jobs:
             make: test CONSTRAINTS=.ci/colab-tpu-old.txt
           - name: Python 3.11
             python: "3.11"
-            make: test lint site test-real
+            make: test lint test-site test-real
           - name: The newest JAX
             python: "3.13"
             make: test test-install
@@ -44,3 +44,15 @@ jobs:
       - name: Versions
         if: always()
         run: .venv/bin/python -m helpers env
+
+  laptop:
+    name: The lessons learn, at size laptop
+    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+    runs-on: ubuntu-latest
+    timeout-minutes: 240
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
+      - run: make test-laptop CONSTRAINTS=.ci/colab-tpu.txt

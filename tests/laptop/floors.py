@@ -1,0 +1,29 @@
+"""The least that each lesson has to reach at size laptop, as expressions in its own variables.
+
+Another processor rounds differently, which acts like another seed. So each floor lies below the
+spread of docs/results.md, and well above the baseline. Higher is better: a loss is negated.
+"""
+
+FLOORS = {
+    "01": {"-losses[-1]": -0.02},
+    "03": {'gpt2_rate / rates["ours"]': 2.7},
+    "04b": {
+        '-bits["DistilGPT-2, tuned"]': -7.7,
+        'bits["trigram, same text"] - bits["DistilGPT-2, tuned"]': 0.15,
+        '-bits["small GPT-2"]': -7.15,
+    },
+    "05": {
+        'accuracies["BERT"]': 0.39,
+        'metrics.f1_score(pairs.held_out[:]["label"], answers, average="macro")': 0.6,
+    },
+    "10": {'scores["your model"].f1': 0.65, 'scores["your model"].exact_match': 0.5},
+    "11": {'scores["after"]': 0.78},
+}
+
+
+def below_the_floor(scores, floors):
+    return [
+        f"{x} is {scores[x]:.3f}, not {least}"
+        for x, least in floors.items()
+        if not scores[x] >= least
+    ]
