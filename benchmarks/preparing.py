@@ -1,4 +1,4 @@
-"""The time and memory that a command takes to prepare its data: docs/data.md.
+"""The time and memory that a command takes to prepare its data: docs/speed.md.
 
 Each job runs in a new process with a very small model, and ends where training would begin.
 """

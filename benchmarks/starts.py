@@ -1,4 +1,4 @@
-"""The contest in docs/results.md: each way to start gets the same minutes of training on DRCD.
+"""A contest in which each way to start gets the same minutes of training on DRCD.
 
 python benchmarks/starts.py [--minutes 5] [NAME ...]
 """

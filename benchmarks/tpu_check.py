@@ -1,7 +1,9 @@
 """Compile the steps of size `full` with the TPU compiler, on a machine that has no TPU.
 
 Nothing is run. It fails if a step does not compile, or needs more memory than its chip has.
-`make tpu-check` installs the compiler and calls this.
+`make tpu-check` installs the compiler and calls this. Run one at a time: libtpu takes a lock.
+With Colab's old versions, pip installs libtpu 0.0.23. That image's own 0.0.21.1 crashes in the
+rows for generation, when JAX asks a described chip for its memory layout.
 """
 
 import argparse

@@ -2,12 +2,14 @@
 
 import ast
 import re
+import shlex
 
 import nbformat
 import pytest
 
 import helpers
-from tests.support import FIXTURES, as_python, command_parsers, dead_links
+from helpers.toolbox.commands import make_parser
+from tests.support import FIXTURES, as_python, dead_links
 
 ROOT = FIXTURES.parents[1]
 PAGES = [
@@ -48,13 +50,34 @@ def test_both_readmes_lead_to_every_page():
         assert [name for name in wanted if f"({name}" not in readme.read_text("utf-8")] == []
 
 
-def test_the_reference_has_every_name_command_and_option():
-    assert [name for name in helpers.__all__ if f"`{name}`" not in page("reference.md")] == []
-    commands = command_parsers()
-    assert [name for name in commands if f"| `{name}" not in page("reference.md")] == []
-    options = {x for command in commands.values() for x in command._option_string_actions}
-    manual = page("reference.md")
-    assert [x for x in options - {"-h", "--help"} if not re.search(rf"{x}(?![\w-])", manual)] == []
+def commands_in(path):
+    lines = re.findall(r"^python -m helpers (.*)", path.read_text("utf-8"), re.M)
+    return [shlex.split(line) for line in lines]
+
+
+def test_every_command_in_the_manual_is_one_that_the_parser_takes():
+    written = [path for path in PAGES if path.suffix == ".md" and path.name != "commands.md"]
+    commands = [command for path in written for command in commands_in(path)]
+    assert len(commands) > 30
+    for command in commands:
+        assert make_parser().parse_args(command)
+
+
+def test_both_readmes_have_the_same_examples_on_samples_that_exist():
+    english, chinese = (commands_in(ROOT / name) for name in ("README.md", "README.zh-TW.md"))
+    files = [word for command in english for word in command if word.startswith("data/")]
+    assert english == chinese and files and all((ROOT / file).is_file() for file in files)
+
+
+def test_the_readmes_show_the_answer_that_lesson_10_got():
+    cells = nbformat.read(ROOT / "notebooks/10_question_answering.ipynb", 4).cells
+    (cell,) = [cell for cell in cells if "harder_and_harder = " in cell.source]
+    answer = re.search(r"stop using kerosene\? +\d+% +(.*)", cell.outputs[0].text)[1]
+    for readme in ROOT.glob("README*.md"):
+        quote = "\n".join(re.findall(r"^>.*", readme.read_text("utf-8"), re.M))
+        paragraph, question, shown = re.findall(r"[一-鿿\d，。？]{5,}", quote)
+        assert shown == answer and question in cell.source
+        assert all(sentence in cell.source for sentence in paragraph.split("。"))
 
 
 def test_troubleshooting_quotes_messages_that_exist():

@@ -36,6 +36,8 @@ def embedded(place: re.Match[str]) -> str:
 
 
 Path("docs/architecture.png").write_bytes(manual.architecture().png())
+Path("docs/map.png").write_bytes(course_map.whole_map(course_map.ENGLISH).png())
+Path("docs/map.zh-TW.png").write_bytes(course_map.whole_map(course_map.CHINESE).png())
 for path in sys.argv[1:] or sorted(Path("notebooks").glob("*.ipynb")):
     book = nbformat.read(path, as_version=4)
     for cell in book.cells:

@@ -1,8 +1,8 @@
-"""The map of the course, once for each lesson with that lesson marked."""
+"""The map of the course, in the READMEs and once for each lesson with that lesson marked."""
 
 from functools import partial
 
-from tools.diagrams.kit import DIAGRAMS, ORANGE, STRONG, Sheet
+from tools.diagrams.kit import BLUE, DIAGRAMS, GREEN, GREY, ORANGE, PAPER, STRONG, Sheet
 
 STOPS = {
     "01": "JAX",
@@ -18,6 +18,41 @@ STOPS = {
     "10": "answers",
     "11": "chat",
 }
+PARTS = [(GREY, 3), (BLUE, 3), (GREEN, 4), (ORANGE, 2)]  # a colour, and how many lessons
+ENGLISH = ["Prepare", "Build and train", "Make it practical", "Put it to work"], [*STOPS.values()]
+CHINESE = (
+    ["打好基礎", "打造與訓練", "實務技巧", "派上用場"],
+    [
+        "JAX",
+        "文本",
+        "詞元",
+        "GPT-2",
+        "訓練",
+        "BERT",
+        "存檔",
+        "推論",
+        "多裝置",
+        "速度",
+        "問答",
+        "聊天",
+    ],
+)
+
+
+def whole_map(words: tuple[list[str], list[str]]) -> Sheet:
+    """A column for each part. `words` are the parts' titles, and the lessons' topics."""
+    s, stops = Sheet(20), zip(STOPS, words[1], strict=True)
+    for n, (title, (colour, count)) in enumerate(zip(words[0], PARTS, strict=True)):
+        x, height = 11.5 + n * 25.66, 14.4 / count
+        s.box(x, 10, 22, 19.4, fill=PAPER)
+        s.title(x, 2.6, title)
+        for row in range(count):
+            number, topic = next(stops)
+            text = f"{number.lstrip('0')}  {topic}"
+            s.box(x, 4.8 + (row + 0.5) * height, 19, height - 0.6, text, colour)
+        if n:
+            s.arrow((x - 14.6, 10), (x - 11, 10))
+    return s
 
 
 def course_map(here: str) -> Sheet:

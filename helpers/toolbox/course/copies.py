@@ -10,7 +10,7 @@ from helpers.toolbox.notices import first_few, notice
 # What to copy, where it goes, and how its links change now that the notebooks are on top.
 PARTS = [
     ("notebooks", "*.ipynb", ".", (b"](../", b"](")),
-    ("docs", "*.*", "docs", (b"](../notebooks/", b"](../")),
+    ("docs", "*.*", "docs", (b"../notebooks/", b"../")),
     ("data", "*.*", "data", None),
 ]
 

@@ -53,7 +53,7 @@ def plot_stacks(axes: Axes, stacks: Mapping[str, Mapping[str, float]], unit: str
         axes.barh(list(stacks), widths, left=left, label=part, color=colour, height=0.6)
         left += widths
     axes.set_xlabel(unit)
-    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.xaxis.set_major_formatter("{x:,.10g}")
     axes.locator_params(axis="x", nbins=6)
     axes.invert_yaxis()
     axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
