@@ -38,7 +38,7 @@ nb_code_prompt_show, nb_code_prompt_hide = "Show the set-up cell", "Hide the set
 myst_heading_anchors = 3
 myst_enable_extensions = ["dollarmath"]
 highlight_language = "none"
-copybutton_exclude = ".linenos, .gp, .go"  # an example is copied without its prompts and outputs
+smartquotes = False  # they would change a --flag, or a "value", in prose
 
 html_theme = "furo"
 html_static_path = ["static", str(ROOT / "helpers/toolbox/show/font")]

@@ -33,7 +33,7 @@ function excerpt(section, phrase, stems) {
   const hits = hitsIn(text);
   const middle = (hits.find((x) => plain(text.slice(x.index)).startsWith(phrase)) ?? hits[0])?.index;
   let at = words(text).find((word) => word.index >= (middle ?? 0) - EXCERPT / 4)?.index ?? 0;
-  const end = at + EXCERPT;
+  const end = words(text).find((word) => word.index >= at + EXCERPT)?.index ?? text.length;
   const pieces = [[at ? "… " : "", false]];
   for (const hit of hits.filter((x) => x.index >= at && x.index < end)) {
     pieces.push([text.slice(at, hit.index), false], [text.substr(hit.index, hit.length), true]);
