@@ -102,7 +102,7 @@ outputs: $(VENV)/installed
 	cp outputs/lessons/*.ipynb notebooks/
 
 announce: check-python
-	@test -f $(VENV)/installed || echo "After a one-time install, lessons 1 to 4 take 18 to 27 minutes \
+	@test -f $(VENV)/installed || echo "After a one-time install, lessons 1 to 4 take 15 to 30 minutes \
 	on 2 CPU cores. They download DistilGPT-2 and DRCD (about 360 MB)."
 
 check-python:
