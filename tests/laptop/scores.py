@@ -1,4 +1,4 @@
-"""Every lesson and solution on the real models and data: `make test-laptop`, about an hour.
+"""Every lesson and solution on the real models and data: `make test-laptop`.
 
 At size tiny nothing learns, so only this shows that the course still gives a model that works.
 """
