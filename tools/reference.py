@@ -153,6 +153,8 @@ def parameters(thing: Any) -> list[str]:
 def literal(value: Any) -> str:
     if callable(value):
         return "nnx." * value.__module__.startswith("flax") + value.__name__
+    if isinstance(value, tuple) and len(value) > 1:  # with the quotes that ruff wants
+        return f"({', '.join(map(literal, value))})"
     return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
 
 
