@@ -25,6 +25,8 @@ from .losses import lm_loss as lm_loss
 from .losses import span_loss as span_loss
 from .mesh import mesh_step as mesh_step
 from .optimizer import make_optimizer as make_optimizer
+from .preferences import dpo_loss as dpo_loss
+from .preferences import pair_rows as pair_rows
 from .steps import TrainState as TrainState
 from .steps import make_eval_step as make_eval_step
 from .steps import make_train_step as make_train_step
@@ -44,6 +46,7 @@ from .toolbox.data.paragraphs import Answer as Answer
 from .toolbox.data.paragraphs import Paragraph as Paragraph
 from .toolbox.data.paragraphs import Question as Question
 from .toolbox.data.paragraphs import split_by_article as split_by_article
+from .toolbox.data.preferences import read_preferences as read_preferences
 from .toolbox.data.readers import read_paragraphs as read_paragraphs
 from .toolbox.data.readers import read_qa as read_qa
 from .toolbox.data.records import Source as Source

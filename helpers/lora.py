@@ -50,6 +50,8 @@ class LoRALinear(nnx.Linear):
         layer.kernel = self.kernel
         layer.bias = self.bias
         layer.use_bias = self.use_bias
+        layer.dtype = self.dtype
+        layer.dot_general = self.dot_general
         return layer
 
 

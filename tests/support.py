@@ -1,9 +1,11 @@
 """What several test files need, beside the fixtures in conftest.py."""
 
+import ast
 import contextlib
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import nbformat
@@ -34,6 +36,7 @@ TRAINING_COMMANDS = {
         "0",
     ],
     "chat": ["train-chat", "--data", str(helpers.sample_path("chat_sample.jsonl"))],
+    "dpo": ["train-preferences", "--data", str(helpers.sample_path("preferences_sample.csv"))],
 }
 TRAINING_COMMANDS["bert"] += ["--max-length", "16"]  # one shape to compile
 
@@ -119,3 +122,30 @@ def full_disk_after(size):
         yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def defined_in_lesson(lesson, names, **given):
+    """Runs a lesson's imports, and in order those of its statements that define one of `names`."""
+    (path,) = find_lessons([lesson])
+    code = [x.source for x in nbformat.read(path, 4).cells[3:] if x.cell_type == "code"]
+    space = {"helpers": helpers, **given}
+    for statement in _statements_in("\n".join(code)):
+        is_import = isinstance(statement, ast.Import | ast.ImportFrom)
+        if is_import or _defined_by(statement) & set(names.split()):
+            exec(compile(ast.Module([statement], []), path.name, "exec"), space)
+    return SimpleNamespace(**space)
+
+
+def _statements_in(code):
+    for statement in ast.parse(as_python(code)).body:
+        is_check = isinstance(statement, ast.If) and "attempted" in ast.unparse(statement.test)
+        yield from statement.body if is_check else [statement]
+
+
+def _defined_by(statement):
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return {statement.name}
+    if not isinstance(statement, ast.Assign | ast.If):
+        return set()
+    names = [x for x in ast.walk(statement) if isinstance(x, ast.Name)]
+    return {x.id for x in names if isinstance(x.ctx, ast.Store)}

@@ -42,6 +42,7 @@ GROUPS = {
     "Answering questions": "ask answer_questions find_answers score_answers guess_answers "
     "training_windows span_loss answer_box",
     "Chats and LoRA": "read_chats chat chat_blocks add_lora merge_lora save_adapter load_adapter",
+    "Preferences": "read_preferences pair_rows dpo_loss",
     "Steps and devices": "TrainState make_train_step make_eval_step run_steps pmap_step replicate "
     "unreplicate mesh_layout mesh_step PARTITIONS step_memory largest_batch compilations",
     "A task of your own": "Task TrainingOptions option Source hold_out Job Scoring add_head Head",

@@ -10,6 +10,9 @@ from .data.labelled import labelled_in as labelled_in
 from .data.paragraphs import count_questions as count_questions
 from .data.paragraphs import first_characters as first_characters
 from .data.paragraphs import first_questions as first_questions
+from .data.preferences import PREFERENCES as PREFERENCES
+from .data.preferences import encode_preferences as encode_preferences
+from .data.preferences import preferences_of as preferences_of
 from .data.readers import QUESTIONS as QUESTIONS
 from .data.readers import paragraphs_of as paragraphs_of
 from .data.templates import Template as Template
@@ -31,6 +34,7 @@ from .tasks.held_out import split_seed_of as split_seed_of
 from .tasks.held_out import split_text as split_text
 from .tasks.job import run_task as run_task
 from .tasks.keeping import Keeping as Keeping
+from .tasks.keeping import lone_rows as lone_rows
 from .tasks.keeping import replay_sequences as replay_sequences
 from .tasks.keeping import with_replay as with_replay
 from .tasks.starts import chat_model_for as chat_model_for

@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tqdm import tqdm
@@ -40,6 +40,14 @@ def first_few(items: Sequence[str], separator: str = ", ", limit: int = 10) -> s
     """A list for a message, which stays short however many there are."""
     rest = [f"and {len(items) - limit:,} more"] if len(items) > limit else []
     return separator.join([*items[:limit], *rest])
+
+
+def skipped_because(places: Mapping[str, Sequence[str]], thing: str) -> str:
+    """A sentence for each reason, with the first few places."""
+    return " ".join(
+        f"{len(some):,} {thing}(s) {reason}, and are skipped: {first_few(some, '; ', 3)}."
+        for reason, some in places.items()
+    )
 
 
 def option(name: str, value: object) -> str:

@@ -155,6 +155,12 @@ def rate(text: str) -> float:
     return float(text)
 
 
+def weight(text: str) -> float:
+    if not 0 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"give 0 or a number above it, not {text!r}")
+    return float(text)
+
+
 def known_strategy(text: str) -> str:
     try:
         return text if text == "pmap" else check_strategy(text)

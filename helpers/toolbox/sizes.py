@@ -52,6 +52,7 @@ class ChatSize:
     batch_size: int = 8
     lora_rank: int = 8
     learning_rate: float = 2e-4
+    preference_rate: float = 1e-4  # the learning rate of DPO
     epochs: int = 2
     max_steps: int = 400
     scored_chats: int = 400  # the most that a score reads
@@ -104,7 +105,15 @@ SIZES = {
             epochs=4,
         ),
         answerer=AnswererSize(128, crop=64, batch_size=8, learning_rate=3e-3, max_steps=30),
-        chat=ChatSize(None, 128, batch_size=4, learning_rate=1e-2, epochs=10, max_steps=40),
+        chat=ChatSize(
+            None,
+            128,
+            batch_size=4,
+            learning_rate=1e-2,
+            preference_rate=1e-2,
+            epochs=10,
+            max_steps=40,
+        ),
     ),
     "laptop": Size(
         name="laptop",
@@ -144,6 +153,7 @@ SIZES = {
             largest_block=512,
             batch_size=4,
             learning_rate=5e-4,
+            preference_rate=3e-4,
             max_steps=80,
             scored_chats=200,
         ),

@@ -31,6 +31,12 @@ FLOORS = {
         'scores["knows the facts"]': 0.75,
         '-scores["its name, unasked"]': -0.05,
     },
+    "12": {
+        'np.mean(held_out_margins("DPO") > 0)': 0.65,
+        'long_words["SFT"] - long_words["DPO"]': 0.04,
+        '-counts["DPO + SFT, fast"]["does not end"]': -0.1,
+    },
+    "13": {'right["GRPO"]': 0.75, 'right["GRPO"] - right["GRPO, form only"]': 0.3},
 }
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import nbformat
 
 from tools.diagrams import (  # noqa: F401
+    aligning,
     answering,
     basics,
     chatting,

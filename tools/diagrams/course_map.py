@@ -21,9 +21,11 @@ STOPS = {
     "10": "answers",
     "11a": "Llama",
     "11b": "chat",
+    "12": "DPO",
+    "13": "GRPO",
 }
-ROADS = {"the machine": (8, 9), "answers": (10,), "assistants": (11,)}
-PARTS = [(GREY, 3), (BLUE, 4), (GREEN, 6), (ORANGE, 3)]  # a colour, and how many lessons
+ROADS = {"the machine": (8, 9), "answers": (10,), "assistants": (11, 12, 13)}
+PARTS = [(GREY, 3), (BLUE, 4), (GREEN, 6), (ORANGE, 5)]  # a colour, and how many lessons
 ENGLISH = ["Prepare", "Build and train", "Make it practical", "Put it to work"], [*STOPS.values()]
 CHINESE = (
     ["打好基礎", "打造與訓練", "實務技巧", "派上用場"],
@@ -44,6 +46,8 @@ CHINESE = (
         "問答",
         "Llama",
         "聊天",
+        "DPO",
+        "GRPO",
     ],
 )
 

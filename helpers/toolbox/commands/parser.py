@@ -20,10 +20,10 @@ from helpers.toolbox.options import (
     whole,
 )
 from helpers.toolbox.sizes import SIZES
-from helpers.toolbox.tasks import chat, classifier, lm, qa
+from helpers.toolbox.tasks import chat, classifier, lm, preferences, qa
 from helpers.toolbox.tasks.task import declare_task
 
-TASKS = [lm.TASK, classifier.TASK, qa.TASK, chat.TASK]
+TASKS = [lm.TASK, classifier.TASK, qa.TASK, chat.TASK, preferences.TASK]
 LAUNCHABLE = (*(task.name for task in TASKS), "env")
 
 Add = Callable[..., object]  # a command's `add_argument`

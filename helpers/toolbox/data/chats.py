@@ -1,5 +1,6 @@
 """Files of conversations, in the layouts that people share them in. docs/chat.md has each."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeGuard
 
@@ -23,7 +24,7 @@ from helpers.toolbox.data.tables.table import (
     is_blank,
     name_key,
 )
-from helpers.toolbox.notices import first_few, notice
+from helpers.toolbox.notices import notice, skipped_because
 
 Chat = list[dict[str, Any]]  # messages, each with a "role" and a "content"
 
@@ -32,9 +33,37 @@ ROLES |= dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model"), "assista
 NOT_LEARNED = "weight", "loss", "loss_scale", "train", "training", "trainable", "label"  # if false
 BAD = {"false", "0", "-1", "no", "bad", "down", "thumbsdown", "否", "差"}
 GOOD = {"true", "1", "yes", "good", "up", "thumbsup", "是", "好", ""}
+MESSAGES_IN_A_CELL = re.compile(
+    rf"""(?is)\[?\s*\{{.*?['"](role|from)['"]\s*:\s*['"]({"|".join(ROLES)})['"]"""
+)
+REPLY = "(reply|response|answer|output|completion|text)?"
+SIDES = {  # the two replies of preference data
+    "chosen": ["chosen", f"{REPLY}(chosen|preferred){REPLY}|(較好|较好)的?(回答|回覆|回复)?"],
+    "rejected": ["rejected", f"{REPLY}rejected{REPLY}|(較差|较差)的?(回答|回覆|回复)?"],
+}
 
 
 def _settle(table: Table, found: Found, given: set[str]) -> None:
+    keys = [name_key(name) for name in table.header or []]
+    has_side = (any(re.fullmatch(names[-1], key) for key in keys) for names in SIDES.values())
+    if all(has_side) and not given & {"reply", "messages"}:
+        raise CourseError(
+            f"{table.source} is preference data: it has a chosen and a rejected reply. Use "
+            "train-preferences. Or to learn only the chosen ones, give --columns reply=chosen."
+        )
+    settle_prompt(table, found, given)
+    for at in found.pop("label", []):
+        marks = {as_text(row.cells[at]).casefold().replace("_", "") for row in table.rows}
+        if marks & BAD and marks - BAD - GOOD:
+            problem = (
+                f"{table.source}: column {at + 1} may mark bad replies, if it is true or false."
+            )
+            raise which_column(table, "label", problem)
+        if marks & BAD:
+            found.setdefault("label", []).append(at)
+
+
+def settle_prompt(table: Table, found: Found, given: set[str]) -> None:
     """Columns are joined only as Alpaca has them, and none is dropped that may change a row."""
     keys = [name_key(name) for name in table.header or []]
 
@@ -43,11 +72,6 @@ def _settle(table: Table, found: Found, given: set[str]) -> None:
         rows = (row.cells for row in table.rows if not is_blank(row.cells[at]))
         return all(any(as_text(x[n]) in as_text(x[at]) for n in others if x[n]) for x in rows)
 
-    if {"chosen", "rejected"} <= set(keys) and not given & {"reply", "messages"}:
-        raise CourseError(
-            f"{table.source} is preference data: it has a chosen and a rejected reply. To learn "
-            "the chosen ones, use train-chat with --columns reply=chosen."
-        )
     instruction = [at for at in found.get("prompt", []) if keys[at] in ("instruction", "指令")]
     if instruction:
         others = [at for at in found["prompt"] if not repeats(at, instruction)]
@@ -64,15 +88,6 @@ def _settle(table: Table, found: Found, given: set[str]) -> None:
             ):
                 problem = f"{table.source}: column {at + 1} may be a paragraph for the prompt."
                 raise which_column(table, "context", problem)
-    for at in found.pop("label", []):
-        marks = {as_text(row.cells[at]).casefold().replace("_", "") for row in table.rows}
-        if marks & BAD and marks - BAD - GOOD:
-            problem = (
-                f"{table.source}: column {at + 1} may mark bad replies, if it is true or false."
-            )
-            raise which_column(table, "label", problem)
-        if marks & BAD:
-            found.setdefault("label", []).append(at)
 
 
 CHATS = Wanted(
@@ -118,9 +133,7 @@ def chats_of(records: Iterable[Record]) -> list[Chat]:
     chats = []
     skipped: dict[str, list[str]] = {}
     for record in records:
-        chat = _conversation(record)
-        if chat and chat[0]["role"] == "system" and not chat[0]["content"]:
-            del chat[0]
+        chat = conversation_of(record)
         if as_text(record.fields.get("label")).casefold().replace("_", "") in BAD:
             skipped.setdefault("are marked as bad", []).append(record.place)
         elif not all(message["content"] for message in chat):
@@ -129,10 +142,7 @@ def chats_of(records: Iterable[Record]) -> list[Chat]:
             skipped.setdefault("have no reply to learn from", []).append(record.place)
         else:
             chats.append(chat)
-    reasons = " ".join(
-        f"{len(places):,} conversation(s) {reason}, and are skipped: {first_few(places, '; ', 3)}."
-        for reason, places in skipped.items()
-    )
+    reasons = skipped_because(skipped, "conversation")
     if not chats:
         raise CourseError(f"The data holds no whole conversation. {reasons}")
     if skipped:
@@ -160,19 +170,19 @@ def checked_messages(value: Any, place: str) -> Chat:
     return chat
 
 
-def _conversation(record: Record) -> Chat:
+def conversation_of(record: Record) -> Chat:
     fields = record.fields
     place = record.place
     if not fields and not record.table.is_sheet and filled(record.row):
         raise CourseError(f"{place} has no messages, prompt or reply. Add them, or remove it.")
-    prompt = fields.get("prompt")
-    reply = fields.get("reply")
+    prompt = field_or_messages(record, "prompt")
+    reply = field_or_messages(record, "reply")
     reply = [reply] if isinstance(reply, dict) else reply
     context = _text(fields.get("context"), place)
-    if _are_messages(reply) and reply[1:]:  # TRL's "chosen" may hold the prompt too
+    if _are_messages(reply) and reply[1:] and not _continues(reply, prompt, place):
         turns = reply
     elif "messages" in fields or _are_messages(prompt):
-        turns = record.structure(fields.get("messages", prompt))
+        turns = record.structure(fields["messages"]) if "messages" in fields else prompt
         if reply and _are_messages(turns) and _message(turns[-1], place)["role"] != "assistant":
             turns = turns + _as_messages("assistant", reply)
     else:
@@ -193,7 +203,24 @@ def _conversation(record: Record) -> Chat:
         )
     if "system" in fields and not (messages and messages[0]["role"] == "system"):
         messages.insert(0, {"role": "system", "content": _text(fields["system"], place)})
+    if messages and messages[0]["role"] == "system" and not messages[0]["content"]:
+        del messages[0]
     return messages
+
+
+def field_or_messages(record: Record, name: str) -> Any:
+    """A sheet holds messages as JSON. Any other JSON is just the text of a prompt or a reply."""
+    cell = record.fields.get(name)
+    if not (isinstance(cell, str) and MESSAGES_IN_A_CELL.match(cell)):
+        return cell
+    value = record.structure(cell)
+    return value if _are_messages(value) or _are_messages([value]) else cell
+
+
+def _continues(reply: Chat, prompt: Any, place: str) -> bool:
+    """Several messages may follow the prompt. But TRL's "chosen" may also hold the prompt."""
+    is_a_reply = _message(reply[0], place)["role"] == "assistant"
+    return is_a_reply and _are_messages(prompt) and prompt[0] != reply[0]
 
 
 def _are_messages(value: Any) -> TypeGuard[Chat]:

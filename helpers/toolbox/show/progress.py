@@ -52,7 +52,7 @@ class _ProgressBar:
 # every step once, whatever was written before it stopped.
 
 SECONDS_BETWEEN_WRITES = 60
-PERCENTAGES = re.compile("f1|accuracy|exact|precision|recall")  # by a part of their names
+PERCENTAGES = re.compile("f1|accuracy|exact|precision|recall|likelier")  # by a part of their names
 OUR_HEADER = re.compile(rb"step,loss,grad_norm(,validation_\w+)+\r?\n")
 
 

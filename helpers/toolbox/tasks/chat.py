@@ -14,7 +14,6 @@ from helpers.toolbox.sizes import Size
 
 FIELDS = "messages, system, history, prompt, input, context, reply, label"
 RATE_WITHOUT_LORA = 5e-5  # LoRA's rate would wreck what the model knows
-HANDFUL = 30  # with fewer conversations, a share can be off by 20 points
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +60,7 @@ def prepare(
     if evaluation:
         others = toolbox.chats_of(evaluation.records(toolbox.CHATS))
         given = toolbox.encode_chats(others, evaluation, tokenizer, limit)
-    to_train, held_out = toolbox.split_chats(to_train, given, training.name)
+    to_train, held_out = toolbox.split_chats(to_train, given, training.name, "conversations")
     if not evaluation:
         held_out = held_out[: size.scored_chats]
     trained = [tokens for chat in to_train for tokens in chat.sequences]
@@ -150,21 +149,12 @@ def _scoring(
         share = toolbox.commonest_reply_share(trained, scored)
         return {"The most common reply": f"{share:.1%} exact"}
 
-    def compare(before: Any, after: Any) -> dict[str, object]:
-        rows: dict[str, object] = {}
-        if len(held_out) < HANDFUL:
-            rows["Caution"] = f"those scores rest on only {len(held_out)} conversation(s)"
-        # Not those with a system message, which would be asked without it.
-        alone = [chat.opening for chat in held_out if chat.prompts[0] == chat.opening]
-        short = [prompt for prompt in alone if len(prompt) < 100]
-        return rows | keeping.compare(before, after, short[:2])
-
     return helpers.Scoring(
         held_out=scored,
         score=score,
         lower_is_better=True,
         baselines=baselines,
-        compare=compare,
+        compare=partial(keeping.compare, held_out=held_out, thing="conversation"),
         things="conversations",
         stride=math.ceil(4 * len(held_out) / course.size.chat.scored_chats),
     )

@@ -14,6 +14,7 @@ from helpers.toolbox.data.corpus import TrainingText
 from helpers.toolbox.data.examples import split_by_label
 from helpers.toolbox.data.files import checked_texts
 from helpers.toolbox.data.paragraphs import Paragraph, count_questions, split_by_article
+from helpers.toolbox.data.preferences import EncodedPreference
 from helpers.toolbox.data.readers import QUESTIONS, TEXTS, paragraphs_of
 from helpers.toolbox.data.records import Source, reading_of
 from helpers.toolbox.data.sources import Paths, data_files, listed
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from datasets import Dataset
 
 Row = TypeVar("Row")
+Talk = TypeVar("Talk", EncodedChat, EncodedPreference)
 Texts = tuple[str, ...]  # an example's text, or its pair
 Paragraphs = list[Paragraph]
 
@@ -121,16 +123,16 @@ def hold_out(
 
 
 def split_chats(
-    chats: list[EncodedChat], given: list[EncodedChat] | None, data_name: str
-) -> tuple[list[EncodedChat], list[EncodedChat]]:
+    chats: list[Talk], given: list[Talk] | None, data_name: str, things: str
+) -> tuple[list[Talk], list[Talk]]:
     """No first prompt is on both sides; or, of the `given` ones, no series of prompts."""
     if given is not None:
         seen = [chat.prompts[: end + 1] for chat in chats for end in range(len(chat.prompts))]
-        places = unseen(seen, [chat.prompts for chat in given], "conversations")
+        places = unseen(seen, [chat.prompts for chat in given], things)
         return chats, [given[place] for place in places]
     if len({chat.opening for chat in chats}) < 2:
         raise CourseError(
-            f"All conversations in {data_name} begin alike, so none can be held out for scoring. "
+            f"All {things} in {data_name} begin alike, so none can be held out for scoring. "
             "Add others, or give --eval-data."
         )
     return hold_out(chats, key=lambda chat: chat.opening)

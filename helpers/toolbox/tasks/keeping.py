@@ -15,7 +15,7 @@ import numpy as np
 from transformers import PreTrainedTokenizerFast
 
 from helpers._errors import CourseError
-from helpers.blocks import Blocks, Tokens
+from helpers.blocks import Blocks, Tokens, pack
 from helpers.loaders import Batch, shuffled_batches
 from helpers.lora import merge_lora, without_lora
 from helpers.toolbox.data.templates import chat_sequences
@@ -29,6 +29,7 @@ from helpers.toolbox.text.chatting import chat
 REPLAYED_TOKENS = 24  # of a reply. Its start decides what kind of reply it will be.
 TOKENS_PER_STEP = 256  # of replay: about four conversations
 CHECKED_TOKENS = 40  # a small model may take its time to come to the point
+HANDFUL = 30  # with fewer held out, a share can be off by 20 points
 # Shown side by side, after the first two questions of fact. Neither is trained on.
 OPEN_PROMPTS = {"en": "Give me one tip for learning to swim.", "zh": "給我一個學游泳的建議。"}
 
@@ -48,8 +49,21 @@ class Keeping:
         replies = self._ask(without_lora(model), prompts, REPLAYED_TOKENS + 4)
         return dict(zip(prompts, replies, strict=True))
 
-    def compare(self, before: Any, after: Any, held_out: Sequence[str]) -> dict[str, BeforeAfter]:
+    def compare(
+        self, before: Any, after: Any, held_out: Sequence[Any], thing: str
+    ) -> dict[str, object]:
         """Rows for the report. The replies to `held_out`, which are the user's, stay private."""
+        rows: dict[str, object] = {}
+        if len(held_out) < HANDFUL:
+            rows["Caution"] = f"those scores rest on only {len(held_out)} {thing}(s)"
+        # Not those with a system message, which would be asked without it.
+        alone = [each.opening for each in held_out if each.prompts[0] == each.opening]
+        short = [prompt for prompt in alone if len(prompt) < 100]
+        return {**rows, **self._before_and_after(before, after, short[:2])}
+
+    def _before_and_after(
+        self, before: Any, after: Any, held_out: Sequence[str]
+    ) -> dict[str, BeforeAfter]:
         say("Checking what the model has kept.")
         facts = self._rows("plain_facts.csv", "question")
         questions = [row["question"] for row in facts]
@@ -121,6 +135,14 @@ def replay_sequences(
             "tokens, so it cannot be kept from forgetting. Raise --block-size, or add --narrow."
         )
     return sequences
+
+
+def lone_rows(sequences: Sequence[Tokens], length: int) -> Blocks:
+    """Rows for `dpo_loss` with no rejected reply. A block's first segment is the chosen part."""
+    blocks = [pack([tokens], length) for tokens in sequences]
+    rows = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+    rows["parts"] = rows.pop("segment_ids")
+    return rows
 
 
 def with_replay(

@@ -5,13 +5,12 @@ the CPU compiler's plan in float32, in which a T4 also computes. `pytest -s` pri
 docs/scaling.md.
 """
 
-import ast
 import runpy
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import jax
-import nbformat
 import numpy as np
 import pytest
 from flax import nnx
@@ -22,7 +21,7 @@ import helpers
 from helpers.toolbox.runs.memory import memory_of
 from helpers.toolbox.runs.prepared import Prepared
 from helpers.toolbox.sizes import FULL_MEMORY, SIZES
-from tests.support import as_python, find_lessons
+from tests.support import defined_in_lesson
 
 FULL = SIZES["full"]
 DISTILGPT2 = GPT2Config(n_layer=6)  # with its own vocabulary
@@ -56,35 +55,11 @@ def known(pytestconfig):
 
 @pytest.fixture
 def cells(course, monkeypatch):
-    """Runs a lesson's imports, and in order those of its statements that define one of `names`."""
+    """`defined_in_lesson` at size `full`, where training stops before its first step."""
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")  # the models' layers ask
     monkeypatch.setattr(helpers, "Saver", StoppingSaver)
     monkeypatch.setattr(helpers, "train", stop)
-
-    def defined_by(statement):
-        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-            return {statement.name}
-        if not isinstance(statement, ast.Assign | ast.If):
-            return set()
-        names = [x for x in ast.walk(statement) if isinstance(x, ast.Name)]
-        return {x.id for x in names if isinstance(x.ctx, ast.Store)}
-
-    def statements_in(code):
-        for statement in ast.parse(as_python(code)).body:
-            is_check = isinstance(statement, ast.If) and "attempted" in ast.unparse(statement.test)
-            yield from statement.body if is_check else [statement]
-
-    def run(lesson, names, **given):
-        (path,) = find_lessons([lesson])
-        code = [x.source for x in nbformat.read(path, 4).cells[3:] if x.cell_type == "code"]
-        space = {"helpers": helpers, "course": replace(course, size=FULL), **given}
-        for statement in statements_in("\n".join(code)):
-            is_import = isinstance(statement, ast.Import | ast.ImportFrom)
-            if is_import or defined_by(statement) & set(names.split()):
-                exec(compile(ast.Module([statement], []), path.name, "exec"), space)
-        return SimpleNamespace(**space)
-
-    return run
+    return partial(defined_in_lesson, course=replace(course, size=FULL))
 
 
 def outline(make):
@@ -221,3 +196,34 @@ def test_lesson_11b(cells, known):
     call, _ = reached_by(lesson.fit, adapted, nnx.LoRAParam, [], "a run")
     name = f"11b: Qwen2.5-0.5B with LoRA, {lesson.B} x {lesson.T}"
     check(name, *call, beside=2 * bytes_of(adapted))  # two merged models, in the exercises
+
+
+def adapted_qwen3(known):
+    model = of_zeros(lambda: helpers.add_lora(helpers.Llama(known.QWEN3, rngs=nnx.Rngs(0)), 8))
+    parts = nnx.split(model, nnx.LoRAParam, ...)
+    return dict(zip(("graph", "adapter_off", "frozen"), parts, strict=True))
+
+
+def test_lesson_12(cells, known):
+    names = "B BETA preference_loss margins_of dpo_loss rows_of reply_log_probs"
+    names += " steps optimizer mixed_loss step fit"
+    lesson = cells("12", names, training=range(96), **adapted_qwen3(known))
+    ids = np.zeros((4, 2, 64), np.int32)  # longer than any of the sample's
+    data = {"input_ids": ids, "targets": ids, "weights": np.float32(ids)}
+    call, _ = reached_by(lesson.fit, "a run", data | {"reference": np.zeros((4, 2), np.float32)})
+    name = f"12: Qwen3-0.6B with LoRA, {lesson.B} pairs of 64"
+    check(name, *call, beside=bytes_of(lesson.frozen))  # a merged model
+
+
+def test_lesson_13(cells, known):
+    names = "G P N BETA clipped_objective kl_estimate read prefill log_prob_of sample"
+    names += " token_log_probs grpo_loss steps optimizer update"
+    lesson = cells("13", names, is_tiny=False, **adapted_qwen3(known))
+    prompts = np.zeros((lesson.P, 80), np.int32)  # twelve numbers take 48 tokens
+    replies = np.zeros((lesson.P * lesson.G, lesson.N), np.int32)
+    batch = dict.fromkeys(("mask", "old_log_probs", "reference_log_probs"), np.float32(replies))
+    batch |= {"prompts": prompts, "replies": replies, "advantages": np.float32(replies[:, 0])}
+    adapter = lesson.adapter_off
+    name = f"13: Qwen3-0.6B with LoRA, {lesson.P} groups of {lesson.G}"
+    check(name, lesson.update, (adapter, lesson.optimizer.init(adapter)), lesson.frozen, batch)
+    check("13: sampling them", lesson.sample, adapter, lesson.frozen, prompts, 0, False)

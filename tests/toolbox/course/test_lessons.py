@@ -15,8 +15,9 @@ from helpers.toolbox.commands import lessons as runner
 from tests.support import FIXTURES, PROGRAMS, as_python, main, tagged, with_solutions
 
 LESSONS = runner.find_lessons()
-WITH_FOUR_EXERCISES = runner.find_lessons(["1", "2", "3", "4", "5", "6", "7", "8", "9", "11"])
-LONG = runner.find_lessons(["4b", "4c", "5", "10", "11b"])  # they train for minutes, on one device
+WITH_FOUR_EXERCISES = [path for path in LESSONS if not path.name.startswith("10")]
+RESUMING = runner.find_lessons(["4b", "4c", "5", "10", "11b", "12"])
+LONG = [*RESUMING, *runner.find_lessons(["13"])]  # they train for minutes, on one device
 
 
 def wrong_answers(path):
@@ -65,8 +66,9 @@ def test_a_lesson_runs_alone_and_its_checks_take_only_right_answers(path, tmp_pa
 
     outputs = [output for cell in book.cells for output in cell.get("outputs", [])]
     assert "unknown to this tokenizer" not in str(outputs)
-    if path in LONG:  # its training cell has run twice, and the second time found the first's work
-        assert "is already complete" in str(outputs) and ", expect " in str(outputs)
+    assert path not in LONG or ", expect " in str(outputs)
+    # Its training cell has run twice, and the second time found the first's work.
+    assert path not in RESUMING or "is already complete" in str(outputs)
     checks = tagged(book, "check")
     assert len(checks) == len(tagged(book, "exercise")) >= 6
     assert all("Correct" in str(check.outputs) for check in checks[:-2])
@@ -106,9 +108,7 @@ def test_fine_tuning_at_a_tenth_of_the_rate_or_ten_times_it_runs_on_or_says_why_
     assert all(x.ename == "AssertionError" and "learning rate" in x.evalue for x in errors)
 
 
-@pytest.mark.parametrize(
-    "path", [*WITH_FOUR_EXERCISES, *runner.find_lessons(["10"])], ids=lambda path: path.stem
-)
+@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
 def test_every_assertion_says_what_happened(path):
     assertions = [node for node in syntax_of(path) if isinstance(node, ast.Assert)]
     assert [ast.unparse(node) for node in assertions if not node.msg] == []

@@ -1,4 +1,4 @@
-"""What all four training commands do alike: validate, log, write a card, and fail in one line."""
+"""What all the training commands do alike: validate, log, write a card, and fail in one line."""
 
 import csv
 import re
