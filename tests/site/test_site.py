@@ -121,6 +121,8 @@ def search():
         ("ＬｏＲＡ", "notebooks/11b", 3),
         ("mixture of experts", "notebooks/11a", 2),
         ("災難性遺忘", "notebooks/11b", 2),
+        ("reward hacking", "notebooks/13", 2),
+        ("直接偏好最佳化", "notebooks/12", 2),
         ("ollama", "docs/chat", 2),
     ],
 )

@@ -17,8 +17,8 @@ from tools.site import downloads, pages, search  # noqa: E402
 CONTENTS = {
     "Start": "docs/install docs/troubleshooting CHANGELOG README.zh-TW",
     "Lessons": "notebooks/*",
-    "Use your own data": "docs/files docs/questions docs/chat docs/classification docs/data "
-    "docs/training docs/memory docs/scaling",
+    "Use your own data": "docs/files docs/questions docs/chat docs/preferences "
+    "docs/classification docs/data docs/training docs/memory docs/scaling",
     "Look it up": "docs/reference docs/commands docs/models docs/inference docs/extending "
     "docs/migrating docs/glossary",
     "Understand a result": "docs/results docs/speed data/README",

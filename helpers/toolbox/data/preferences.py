@@ -17,7 +17,7 @@ from helpers.toolbox.data.tables.table import Column, Reading, Table, is_blank
 from helpers.toolbox.data.templates import TRAINING_DAY, Template
 from helpers.toolbox.notices import notice, skipped_because, waiting
 
-PROMPT_FIELDS = {"messages", "prompt", "input"}
+PROMPT_FIELDS = {"messages", "prompt", "input", "context"}
 SPEAKER = re.compile(r"(?:^\s*|\n\n)(Human|Assistant):")  # as Anthropic's transcripts have it
 
 
@@ -38,7 +38,7 @@ def _settle(table: Table, found: Found, given: set[str]) -> None:
     for row in table.rows:
         chosen = row.cells[found["chosen"][0]]
         others = [cell for at, cell in enumerate(row.cells) if at not in taken]
-        has_other_text = any(isinstance(cell, str) and not is_blank(cell) for cell in others)
+        has_other_text = any(isinstance(cell, str | list) and not is_blank(cell) for cell in others)
         is_plain = isinstance(chosen, str) and not chats.MESSAGES_IN_A_CELL.match(chosen)
         if has_other_text and is_plain and not SPEAKER.match(chosen):
             raise which_column(table, "prompt", f"{table.source}: no column is named as a prompt.")
@@ -92,6 +92,9 @@ def preferences_of(records: Iterable[Record]) -> list[Preference]:
         raise CourseError(f"The data holds no whole pair. {reasons}")
     if skipped:
         notice(reasons)
+    if not with_prompts:
+        first = chats.opening_of(preferences[0].prompt)
+        notice(f"Each prompt is what a pair's two sides begin with. The first is {first[:80]!r}.")
     return preferences
 
 
@@ -140,8 +143,10 @@ def _with_their_prompt(record: Record, texts: list[str], file_has_prompts: bool)
     )
     prompt = next((end[0] for end in ends if end), "")
     if not prompt.strip():
-        problem = f"{record.place} has no prompt, and its two texts do not begin with the same one."
-        raise which_column(record.table, "prompt", problem)
+        raise CourseError(
+            f"{record.place} has no prompt, and its two texts do not begin with the same one. Give "
+            "every row a prompt, in a column of that name."
+        )
     asked = {"role": "user", "content": prompt}
     return [[asked, {"role": "assistant", "content": x[len(prompt) :].lstrip()}] for x in texts]
 

@@ -1,6 +1,7 @@
 """`fetch`, from a Hub on the loopback, and then the same loads with no Hub at all."""
 
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from huggingface_hub import constants
@@ -10,7 +11,7 @@ from helpers.toolbox.commands import fetch
 from helpers.toolbox.hub import find
 from helpers.toolbox.sizes import SIZES
 from helpers.toolbox.tasks import starts
-from tests.support import assert_same_weights, contents, main
+from tests.support import assert_same_weights, contents, defined_in_lesson, main
 from tests.toolbox.hub.mock_hub import hub
 
 __all__ = ["hub"]  # a fixture
@@ -87,4 +88,7 @@ def test_every_model_that_a_default_chooses_is_fetched(size, monkeypatch):
     chosen = {starts.base_model(SIZES[size]), starts.base_chat_model(SIZES[size])}
     for texts in ([], ["Where is the station?"], ["請問車站在哪裡"]):
         chosen |= {starts.base_bert(SIZES[size], texts), starts.reading_bert(SIZES[size], texts)}
+    if size == "full":
+        course = SimpleNamespace(size=SIZES[size])
+        chosen |= {defined_in_lesson(x, "source", course=course).source for x in ("12", "13")}
     assert fetched == chosen | {"HuggingFaceTB/SmolLM2-135M-Instruct"}  # lesson 11a's, at any size

@@ -72,7 +72,9 @@ def written(folder, rows, suffix="jsonl"):
 @pytest.mark.parametrize(("row", "prompt"), LAYOUTS.values(), ids=LAYOUTS)
 def test_every_layout_gives_the_same_pair(row, prompt, suffix, tmp_path, capsys):
     assert read_preferences(written(tmp_path, [row], suffix)) == [(prompt, "It is.", "It may be.")]
-    assert capsys.readouterr().err == ""
+    said = capsys.readouterr().err
+    is_inside = row.keys() == TEXTS.keys()
+    assert said.count("Note") == said.count("two sides begin with") == is_inside
 
 
 @pytest.mark.parametrize(("row", "_"), LAYOUTS.values(), ids=LAYOUTS)
@@ -135,6 +137,7 @@ def test_messages_that_go_on_from_the_prompt_keep_it(tmp_path):
     ("row", "message"),
     [
         ({"review": "Is it cold?", **TEXTS}, "no column is named as a prompt.*prompt=NAME"),
+        ({"dialogue": ASKED, **TEXTS}, "no column is named as a prompt"),
         ({"chosen": "Yes.", "rejected": "No."}, "row 1 has no prompt"),
         ({"messages": as_chat("Cold?", "Very."), **TEXTS}, "end with a reply already"),
         ({"prompt": "Cold?", "a": "Yes.", "b": "No."}, "chosen=NAME rejected=NAME"),
