@@ -18,7 +18,7 @@ all:
 	$(MAKE) -f .ci/jobs.mk $(JOBS)
 
 colab-tests:
-	$(QUICKLY) $(COLAB) test ONLY="not lesson"
+	$(QUICKLY) $(COLAB) test ONLY="not lesson and not slow"
 
 # Every lesson runs on Colab's versions, and every lesson runs solved, on a device that rounds as a
 # TPU does. For most that is one run. Those that are closest to JAX run solved on the old versions.

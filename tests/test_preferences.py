@@ -76,7 +76,8 @@ def test_a_row_without_a_rejected_reply_has_the_loss_of_sft(adapted):
     tokens = PAIRS[0][0]
     sft = nnx.jit(helpers.lm_loss)(adapted, helpers.pack([tokens], 8))
     sums = nnx.jit(partial(helpers.dpo_loss, sft_weight=0))(adapted, lone_rows([tokens], 8))
-    assert (sums["loss"], sums["count"]) == (pytest.approx(sft["loss"] / sft["count"], 1e-5), 1)
+    np.testing.assert_allclose(sums["loss"], sft["loss"] / sft["count"], rtol=1e-5)
+    assert sums["count"] == 1
 
 
 def test_a_model_without_an_adapter_has_no_reference(adapted):

@@ -181,6 +181,8 @@ def conversation_of(record: Record) -> Chat:
     context = _text(fields.get("context"), place)
     if _are_messages(reply) and reply[1:] and not _continues(reply, prompt, place):
         turns = reply
+        if _are_messages(prompt) and _message(prompt[0], place)["role"] == "system":
+            fields = {"system": _message(prompt[0], place)["content"], **fields}
     elif "messages" in fields or _are_messages(prompt):
         turns = record.structure(fields["messages"]) if "messages" in fields else prompt
         if reply and _are_messages(turns) and _message(turns[-1], place)["role"] != "assistant":

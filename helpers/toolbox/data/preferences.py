@@ -18,6 +18,8 @@ from helpers.toolbox.data.templates import TRAINING_DAY, Template
 from helpers.toolbox.notices import notice, skipped_because, waiting
 
 PROMPT_FIELDS = {"messages", "prompt", "input", "context"}
+# Where a prompt inside two texts ends: with a line, or else with a sentence, or else with a word.
+PROMPT_ENDS = r"\n", r"[.?!]\s|[。？！]", r"\s|[一-鿿]"
 SPEAKER = re.compile(r"(?:^\s*|\n\n)(Human|Assistant):")  # as Anthropic's transcripts have it
 
 
@@ -119,7 +121,8 @@ def _both_conversations(record: Record, file_has_prompts: bool) -> list[Chat]:
     if all(isinstance(reply, str) for reply in replies):
         replies = _with_their_prompt(record, replies, file_has_prompts)
     both = [chats.conversation_of(record._replace(fields=rest | {"reply": x})) for x in replies]
-    if "messages" in rest and both[0] == both[1] and replies[0] != replies[1]:
+    is_ignored = "messages" in rest and both[0] == both[1] and replies[0] != replies[1]
+    if is_ignored and both[0] == chats.conversation_of(record._replace(fields=rest)):
         raise CourseError(
             f"{record.place}: its messages end with a reply already, so the chosen and the "
             "rejected one answer nothing. End them with the prompt, or give --columns messages="
@@ -136,11 +139,8 @@ def _with_their_prompt(record: Record, texts: list[str], file_has_prompts: bool)
         return [_transcript(text) for text in texts]
     if file_has_prompts:
         return texts
-    # What the two have in common, up to the end of a line, or else of a sentence, or of a word.
     common = os.path.commonprefix(texts)  # noqa: RUF071, for these are texts
-    ends = (
-        re.match(rf"(?s).*(?:{end})", common) for end in (r"\n", r"[.?!]\s|[。？！]", r"\s", ".")
-    )
+    ends = (re.match(rf"(?s).*(?:{end})", common) for end in PROMPT_ENDS)
     prompt = next((end[0] for end in ends if end), "")
     if not prompt.strip():
         raise CourseError(

@@ -34,6 +34,10 @@ LAYOUTS = {
     "TRL, texts with the prompt inside": (after("Is it cold? "), ASKED),
     "a prompt that ends with its line": (after("Is it cold?\n"), ASKED),
     "a Chinese prompt inside": (after("冷嗎？"), as_chat("冷嗎？")),
+    "a system message only in the prompt": (
+        {"prompt": SYSTEM + ASKED, **after(ASKED)},
+        SYSTEM + ASKED,
+    ),
     "UltraFeedback": (
         {"prompt": "Is it cold?", **after(ASKED), "messages": after(ASKED)["chosen"], "id": "a1"},
         ASKED,
@@ -118,6 +122,7 @@ def test_replies_may_be_json_or_numbers(suffix, tmp_path):
         ({"prompt": "Hi", "chosen": "Hello.", "rejected": "Hello."}, "same reply twice"),
         ({"chosen": as_chat("a", "b"), "rejected": as_chat("c", "d")}, "differ before"),
         ({"chosen": as_chat("a", "b", "c"), "rejected": as_chat("a", "b", "d")}, "do not end"),
+        ({"messages": ASKED, "chosen": "Yes.", "rejected": "Yes. "}, "same reply twice"),
         ({"prompt": SYSTEM, **REPLIES}, "have no prompt"),
     ],
 )
@@ -138,7 +143,7 @@ def test_messages_that_go_on_from_the_prompt_keep_it(tmp_path):
     [
         ({"review": "Is it cold?", **TEXTS}, "no column is named as a prompt.*prompt=NAME"),
         ({"dialogue": ASKED, **TEXTS}, "no column is named as a prompt"),
-        ({"chosen": "Yes.", "rejected": "No."}, "row 1 has no prompt"),
+        ({"chosen": "Yes.", "rejected": "You?"}, "row 1 has no prompt"),
         ({"messages": as_chat("Cold?", "Very."), **TEXTS}, "end with a reply already"),
         ({"prompt": "Cold?", "a": "Yes.", "b": "No."}, "chosen=NAME rejected=NAME"),
         ({"prompt": "Cold?", "chosen": "Yes.", "rejected": "Yes."}, "no whole pair"),

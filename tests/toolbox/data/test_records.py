@@ -227,7 +227,7 @@ def test_a_command_says_which_columns_it_took_and_left(tmp_path, capsys):
 
 def test_every_command_that_reads_data_has_the_options_that_messages_name():
     readers = [x for x in command_parsers().values() if "data" in [a.dest for a in x._actions]]
-    assert len(readers) == 7
+    assert len(readers) == 8
     for parser in readers:
         flags = set(parser._option_string_actions)
         assert {"--encoding", "--split", "--subset"} <= flags

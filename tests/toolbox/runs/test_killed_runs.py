@@ -11,7 +11,13 @@ import helpers
 from tests.support import PROGRAMS, TRAINING_COMMANDS, contents, main
 
 TASKS = ["helpers.toolbox.tasks.job", "helpers.toolbox.text.answers", "helpers.toolbox.text.labels"]
-each_task = pytest.mark.parametrize("task", TRAINING_COMMANDS)
+
+
+def each_task(*always):
+    """All tasks share the code that is tried here, so most of them count as slow."""
+    slow = pytest.mark.slow
+    tasks = [pytest.param(x, marks=() if x in always else slow) for x in TRAINING_COMMANDS]
+    return pytest.mark.parametrize("task", tasks)
 
 
 def command(task, out, *more):
@@ -31,7 +37,7 @@ def killed(moment, arguments, log):
     return process.exitcode, log.read_text("utf-8")
 
 
-@each_task
+@each_task("lm", "dpo")
 def test_a_run_killed_again_and_again_ends_bit_for_bit_the_same(task, tmp_path):
     out, resumed_from = tmp_path / "我的 model", []
     for moment in [
@@ -63,12 +69,11 @@ def test_a_run_killed_again_and_again_ends_bit_for_bit_the_same(task, tmp_path):
     assert ours == theirs and {"model.safetensors", "logs/history.csv", "logs/history.png"} < set(
         ours
     )
-    assert 'dropout": true' in (out / "training-checkpoints/step-00000014/run.json").read_text(
-        "utf-8"
-    )
+    record = (out / "training-checkpoints/step-00000014/run.json").read_text("utf-8")
+    assert ('dropout": true' in record) == (task != "dpo")
 
 
-@each_task
+@each_task("chat")
 def test_other_settings_need_restart_and_ctrl_c_spares_a_finished_model(
     task, tmp_path, capsys, monkeypatch
 ):

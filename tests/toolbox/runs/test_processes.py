@@ -62,6 +62,7 @@ def test_a_killed_process_stops_the_run_which_then_ends_as_one_process_does(tmp_
     assert_like_one_process("bert", tmp_path / "two", second.stdout, capsys)
 
 
+@pytest.mark.slow
 def test_two_processes_learn_to_answer_as_one_does(tmp_path, capsys):
     result = launched(*training("qa", tmp_path / "two", "--strategy", "fsdp"))
     assert result.returncode == 0, result.stderr
@@ -70,6 +71,7 @@ def test_two_processes_learn_to_answer_as_one_does(tmp_path, capsys):
     assert_like_one_process("qa", tmp_path / "two", result.stdout, capsys, without_effect=shifts)
 
 
+@pytest.mark.slow
 def test_two_processes_replay_and_check_a_sharded_chat_model_as_one_does(tmp_path, capsys):
     result = launched(*training("chat", tmp_path / "two", "--strategy", "fsdp"))
     assert result.returncode == 0, result.stderr
