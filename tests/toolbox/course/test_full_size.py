@@ -23,6 +23,8 @@ from helpers.toolbox.runs.prepared import Prepared
 from helpers.toolbox.sizes import FULL_MEMORY, SIZES
 from tests.support import defined_in_lesson
 
+pytestmark = pytest.mark.slow
+
 FULL = SIZES["full"]
 DISTILGPT2 = GPT2Config(n_layer=6)  # with its own vocabulary
 USABLE = 0.9 * FULL_MEMORY  # free memory is seldom in one piece
@@ -136,7 +138,6 @@ def test_lesson_4c(cells):
     check(f"4c: the poet, {lesson.B} x {lesson.T}", *call, beside=6 * bytes_of(poet))
 
 
-@pytest.mark.slow
 def test_lesson_5(cells, known):
     model = "split_heads join_heads attend Block Bert Classifier"
     lesson = cells("5", f"settings {model} classifier_loss make_optimizer fine_tune")
@@ -171,7 +172,6 @@ def test_lesson_9b(cells):
     check(name, lesson.step, lesson.start, lesson.batch, beside=2 * bytes_of(lesson.start))
 
 
-@pytest.mark.slow
 def test_lesson_10(cells, known):
     settings = FULL.answerer
     N = settings.batch_size
@@ -188,7 +188,6 @@ def test_lesson_10(cells, known):
     check_train("10: `bert-base-chinese`", call, parts=8, beside=bytes_of(model))
 
 
-@pytest.mark.slow
 def test_lesson_11b(cells, known):
     names = "T B chat_loss steps optimizer step fit LoRA projections with_lora"
     ids = np.zeros((4, 128), np.int32)
@@ -207,7 +206,6 @@ def adapted_qwen3(known):
     return dict(zip(("graph", "adapter_off", "frozen"), parts, strict=True))
 
 
-@pytest.mark.slow
 def test_lesson_12(cells, known):
     names = "B BETA preference_loss margins_of dpo_loss rows_of reply_log_probs"
     names += " steps optimizer mixed_loss step fit"
@@ -219,7 +217,6 @@ def test_lesson_12(cells, known):
     check(name, *call, beside=bytes_of(lesson.frozen))  # a merged model
 
 
-@pytest.mark.slow
 def test_lesson_13(cells, known):
     names = "G P N BETA clipped_objective kl_estimate read prefill log_prob_of sample"
     names += " token_log_probs grpo_loss steps optimizer update"

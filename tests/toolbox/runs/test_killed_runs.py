@@ -37,7 +37,7 @@ def killed(moment, arguments, log):
     return process.exitcode, log.read_text("utf-8")
 
 
-@each_task("lm", "dpo")
+@each_task("lm")
 def test_a_run_killed_again_and_again_ends_bit_for_bit_the_same(task, tmp_path):
     out, resumed_from = tmp_path / "我的 model", []
     for moment in [

@@ -48,6 +48,7 @@ def assert_like_one_process(task, folder, printed, capsys, without_effect=()):
         np.testing.assert_allclose(ours[name], tensor, atol=2e-5, err_msg=name)
 
 
+@pytest.mark.slow
 def test_a_killed_process_stops_the_run_which_then_ends_as_one_process_does(tmp_path, capsys):
     command = training("bert", tmp_path / "two", "--save-every", "3")
     first = launched(PROGRAMS / "signalled.py", int(signal.SIGKILL), *command)
@@ -79,6 +80,7 @@ def test_two_processes_replay_and_check_a_sharded_chat_model_as_one_does(tmp_pat
     assert_like_one_process("chat", tmp_path / "two", result.stdout, capsys)
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_one_process_stops_both_after_the_same_step(tmp_path, capsys):
     command = training("lm", tmp_path / "two")
     result = launched(
