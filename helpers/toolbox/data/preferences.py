@@ -34,16 +34,25 @@ class Preference(NamedTuple):
 def _settle(table: Table, found: Found, given: set[str]) -> None:
     """Without a column for it, the prompt is inside the replies. But it may be in one we miss."""
     chats.settle_prompt(table, found, given)
-    if PROMPT_FIELDS & (found.keys() | given) or "chosen" not in found:
+    if PROMPT_FIELDS & (found.keys() | given) or not SIDES.keys() <= found.keys():
         return
     taken = {at for places in found.values() for at in places}
     for row in table.rows:
-        chosen = row.cells[found["chosen"][0]]
+        chosen, rejected = (row.cells[found[side][0]] for side in SIDES)
         others = [cell for at, cell in enumerate(row.cells) if at not in taken]
         has_other_text = any(isinstance(cell, str | list) and not is_blank(cell) for cell in others)
         is_plain = isinstance(chosen, str) and not chats.MESSAGES_IN_A_CELL.match(chosen)
-        if has_other_text and is_plain and not SPEAKER.match(chosen):
+        if not is_plain or SPEAKER.match(chosen):
+            continue
+        if has_other_text:
             raise which_column(table, "prompt", f"{table.source}: no column is named as a prompt.")
+        start = _shared_start([chosen, str(rejected)], PROMPT_ENDS)
+        if start and not _shared_start([chosen, str(rejected)], PROMPT_ENDS[:2]):
+            problem = (
+                f"{table.place(row)}: both texts begin with {start[:40]!r}. That may be a part of "
+                "two replies whose prompt is missing, or the prompt itself, if no column has one."
+            )
+            raise which_column(table, "prompt", problem)
 
 
 PREFERENCES = Wanted(
@@ -139,9 +148,7 @@ def _with_their_prompt(record: Record, texts: list[str], file_has_prompts: bool)
         return [_transcript(text) for text in texts]
     if file_has_prompts:
         return texts
-    common = os.path.commonprefix(texts)  # noqa: RUF071, for these are texts
-    ends = (re.match(rf"(?s).*(?:{end})", common) for end in PROMPT_ENDS)
-    prompt = next((end[0] for end in ends if end), "")
+    prompt = _shared_start(texts, PROMPT_ENDS)
     if not prompt.strip():
         raise CourseError(
             f"{record.place} has no prompt, and its two texts do not begin with the same one. Give "
@@ -149,6 +156,13 @@ def _with_their_prompt(record: Record, texts: list[str], file_has_prompts: bool)
         )
     asked = {"role": "user", "content": prompt}
     return [[asked, {"role": "assistant", "content": x[len(prompt) :].lstrip()}] for x in texts]
+
+
+def _shared_start(texts: list[str], ends: Sequence[str]) -> str:
+    """What the texts begin with, up to the first of these kinds of end that it has."""
+    common = os.path.commonprefix(texts)  # noqa: RUF071, for these are texts
+    starts = (re.match(rf"(?s).*(?:{end})", common) for end in ends)
+    return next((start[0] for start in starts if start), "")
 
 
 def _transcript(text: str) -> Chat:

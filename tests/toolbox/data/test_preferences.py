@@ -97,11 +97,12 @@ def test_the_file_that_train_chat_refuses_is_read():
     assert first == (as_chat("What is 0 plus 3?"), "It is 3.", "No idea, go away.")
 
 
-def test_without_a_sentences_end_the_prompt_ends_with_a_whole_word(tmp_path):
-    row = {"chosen": "The sky is blue.", "rejected": "The sky is black."}
-    assert read_preferences(written(tmp_path, [row])) == [
-        (as_chat("The sky is"), "blue.", "black.")
-    ]
+def test_a_few_shared_words_are_the_prompt_only_if_the_user_says_so(tmp_path):
+    path = written(tmp_path, [{"chosen": "The sky is blue.", "rejected": "The sky is black."}])
+    with pytest.raises(CourseError, match=r"begin with 'The sky is '.*--columns prompt=$"):
+        read_preferences(path)
+    pairs = read_preferences(path, columns={"prompt": ""})
+    assert pairs == [(as_chat("The sky is"), "blue.", "black.")]
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "csv"])
