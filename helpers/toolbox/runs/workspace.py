@@ -52,6 +52,7 @@ class Workspace:
             return
         self.libc = libc = ctypes.CDLL(None)
         libc.malloc.restype = ctypes.c_void_p
+        libc.sbrk.restype = ctypes.c_void_p
         try:
             for setting in KEEPING.items():
                 libc.mallopt(*setting)
@@ -81,11 +82,12 @@ class Workspace:
         self.sizes.add(size)
         self.place = self._take(max(self.sizes) * 11 // 10)  # with room for small allocations
         self.give_back()
-        # A block goes to the smallest gap that fits, so fill the gaps that it has left. They can
-        # be a little smaller than the sizes that we are told.
+        # A block goes to the smallest gap that fits, so fill the gaps on both sides of its place.
+        # They can be a little smaller than the sizes that we are told.
+        heap_end = self.libc.sbrk(ctypes.c_ssize_t(0))  # what goes past it was in no gap
         for wanted in sorted((size * 9 // 10 for size in self.sizes), reverse=True):
             gap = self._take(wanted)
-            while gap < self.place and len(self.plugs) < MOST_PLUGS:
+            while gap + wanted <= heap_end and len(self.plugs) < MOST_PLUGS:
                 self.plugs.append(gap)
                 gap = self._take(wanted)
             self._free(gap)

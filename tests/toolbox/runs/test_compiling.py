@@ -60,6 +60,12 @@ def test_without_simulated_devices_steps_keep_their_memory_and_their_results():
     assert 0.5 < (held.max() - kept["after"]) / kept["working"] < 1.5
 
 
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
+def test_a_gap_in_the_heap_does_not_draw_the_working_memory_from_its_place():
+    first, *later = json.loads(python(PROGRAMS / "gaps_in_the_heap.py", LD_PRELOAD=""))
+    assert max(later) < 0.2 * first
+
+
 def test_a_command_keeps_its_programs(model, tokenizer, tmp_path):
     folder = helpers.save_model(model, tmp_path / "model", tokenizer=tokenizer)
     variables = dict.fromkeys(("HOME", "USERPROFILE"), str(tmp_path))
