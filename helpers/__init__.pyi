@@ -100,11 +100,13 @@ from .toolbox.show.views import show_rows as show_rows
 from .toolbox.show.views import show_tokens as show_tokens
 from .toolbox.show.views import token_labels as token_labels
 from .toolbox.show.widgets import answer_box as answer_box
+from .toolbox.show.widgets import documents_box as documents_box
 from .toolbox.show.widgets import playground as playground
 from .toolbox.tasks.classifier import train_classifier as train_classifier
 from .toolbox.tasks.held_out import hold_out as hold_out
 from .toolbox.tasks.job import Job as Job
 from .toolbox.tasks.job import Scoring as Scoring
+from .toolbox.tasks.qa import drcd_reader as drcd_reader
 from .toolbox.tasks.starts import base_bert as base_bert
 from .toolbox.tasks.starts import base_chat_model as base_chat_model
 from .toolbox.tasks.starts import base_model as base_model
@@ -116,6 +118,8 @@ from .toolbox.text.answers import ask as ask
 from .toolbox.text.answers import guess_answers as guess_answers
 from .toolbox.text.answers import score_answers as score_answers
 from .toolbox.text.chatting import chat as chat
+from .toolbox.text.documents import ask_documents as ask_documents
+from .toolbox.text.documents import read_documents as read_documents
 from .toolbox.text.generation import generate as generate
 from .toolbox.text.generation import stream as stream
 from .toolbox.text.labels import classify as classify

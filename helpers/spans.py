@@ -18,9 +18,9 @@ class WindowLogits(NamedTuple):
     null_score: float  # the start and end logits of [CLS], added: "the answer is not here"
 
 
-def window_starts(P: int, room: int) -> range:
+def window_starts(P: int, room: int, overlap: int) -> range:
     """Where windows of `room` tokens begin. They overlap, so a cut answer is whole in the next."""
-    overlap = min(128, room // 2)
+    overlap = min(overlap, room // 2)
     return range(0, max(P - overlap, 1), room - overlap)
 
 
@@ -30,21 +30,29 @@ def span_scores(start: np.ndarray, end: np.ndarray, L: int) -> np.ndarray:
     return start[:, None] + padded[np.arange(len(start))[:, None] + np.arange(L)]
 
 
-def best_span(
-    windows: Iterable[WindowLogits], P: int, L: int, may_abstain: bool = False
-) -> tuple[tuple[int, int] | None, float]:
-    """The answer's first and last token, or None; and its probability among all the choices."""
-    scores = np.full((P, L), -np.inf)
-    null_score = np.inf
+def span_margins(windows: Iterable[WindowLogits], P: int, L: int) -> np.ndarray:
+    """[P,L]: by how much each span beats the null score of its own window.
+
+    Training fixes only the differences inside a window, so those are what windows can compare.
+    """
+    margins = np.full((P, L), -np.inf)
     for window in windows:
         own = slice(window.offset, window.offset + len(window.start))
-        # A span that two windows hold is one choice, and has the better of its scores.
-        scores[own] = np.maximum(scores[own], span_scores(window.start, window.end, L))
-        # Most windows rightly hold no answer. The one that is least sure of that decides.
-        null_score = min(null_score, window.null_score)
-    if P and not may_abstain:
-        null_score = -np.inf
-    choices = np.append(scores, null_score)  # [P*L + 1]
+        scores = span_scores(window.start, window.end, L) - window.null_score
+        # A span that two windows hold is one choice, and has the better of its margins.
+        margins[own] = np.maximum(margins[own], scores)
+    return margins
+
+
+def best_span(margins: np.ndarray, threshold: float) -> tuple[tuple[int, int] | None, float]:
+    """The answer's first and last token, or None if no margin reaches the threshold.
+
+    With it comes its probability among all the choices, of which "no answer" is one.
+    """
+    P, L = margins.shape
+    if P == 0:
+        return None, 1.0
+    choices = np.append(margins, threshold)  # [P*L + 1]
     best = int(choices.argmax())
     first, more = divmod(best, L)
     confidence = float(1 / np.exp(choices - choices[best]).sum())

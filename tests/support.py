@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import jax
+import jax.numpy as jnp
 import nbformat
 import numpy as np
 import pytest
@@ -149,3 +150,19 @@ def _defined_by(statement):
         return set()
     names = [x for x in ast.walk(statement) if isinstance(x, ast.Name)]
     return {x.id for x in names if isinstance(x.ctx, ast.Store)}
+
+
+class Brackets(helpers.BertAnswerer):
+    """Points from an opening bracket to a closing one, and otherwise a little at [CLS]."""
+
+    def __call__(self, ids, *_, **__):
+        return tuple(9.0 * (ids == x) + (jnp.arange(ids.shape[1]) == 0) for x in self.brackets)
+
+
+def pointing_at_brackets(folder, tokenizer, **options):
+    untrained = helpers.load_model(
+        folder, task="question-answering", report=lambda _: None, **options
+    )
+    model = Brackets(untrained.config, rngs=nnx.Rngs(0))
+    model.brackets = tuple(tokenizer.convert_tokens_to_ids(["(", ")"]))
+    return model

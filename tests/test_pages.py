@@ -60,11 +60,11 @@ def test_every_command_in_the_manual_is_one_that_the_parser_takes():
 def test_both_readmes_have_the_same_examples_on_samples_that_exist():
     english, chinese = (commands_in(ROOT / name) for name in ("README.md", "README.zh-TW.md"))
     files = [word for command in english for word in command if word.startswith("data/")]
-    assert english == chinese and files and all((ROOT / file).is_file() for file in files)
+    assert english == chinese and files and all((ROOT / file).exists() for file in files)
 
 
-def test_the_readmes_show_the_answer_that_lesson_10_got():
-    cells = nbformat.read(ROOT / "notebooks/10_question_answering.ipynb", 4).cells
+def test_the_readmes_show_the_answer_that_lesson_10a_got():
+    cells = nbformat.read(ROOT / "notebooks/10a_question_answering.ipynb", 4).cells
     (cell,) = [cell for cell in cells if "harder_and_harder = " in cell.source]
     answer = re.search(r"stop using kerosene\? +\d+% +(.*)", cell.outputs[0].text)[1]
     for readme in ROOT.glob("README*.md"):

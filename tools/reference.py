@@ -40,7 +40,7 @@ GROUPS = {
     "Classifying": "read_labelled train_classifier classify score_labels predict load_reviews "
     "load_pairs encode_examples grouped_batches sorted_batches classifier_loss",
     "Answering questions": "ask answer_questions find_answers score_answers guess_answers "
-    "training_windows span_loss answer_box",
+    "training_windows span_loss answer_box read_documents ask_documents documents_box drcd_reader",
     "Chats and LoRA": "read_chats chat chat_blocks add_lora merge_lora save_adapter load_adapter",
     "Preferences": "read_preferences pair_rows dpo_loss",
     "Steps and devices": "TrainState make_train_step make_eval_step run_steps pmap_step replicate "

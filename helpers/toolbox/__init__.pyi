@@ -18,6 +18,7 @@ from .data.readers import paragraphs_of as paragraphs_of
 from .data.templates import Template as Template
 from .data.templates import encode_chats as encode_chats
 from .data.templates import prompt_as_trained as prompt_as_trained
+from .data.unanswerable import unanswerable_from as unanswerable_from
 from .devices import host_device as host_device
 from .devices import is_first as is_first
 from .devices import is_sharded as is_sharded
@@ -27,6 +28,7 @@ from .hub.load import load_config as load_config
 from .hub.load import load_positions as load_positions
 from .notices import first_few as first_few
 from .runs.fingerprint import digest as digest
+from .tasks.declining import HeldOutQuestions as HeldOutQuestions
 from .tasks.held_out import split_chats as split_chats
 from .tasks.held_out import split_examples as split_examples
 from .tasks.held_out import split_questions as split_questions

@@ -23,7 +23,17 @@ FLOORS = {
         'curves["pretrained BERT"][-1] - curves["bag of characters"][-1]': 0.2,
         'metrics.f1_score(pairs.held_out[:]["label"], answers, average="macro")': 0.6,
     },
-    "10": {'scores["your model"].f1': 0.65, 'scores["your model"].exact_match': 0.5},
+    "10a": {
+        'scores["your model"].f1': 0.7,
+        'scores["your model"].exact_match': 0.55,
+        "declined": 0.3,
+    },
+    "10b": {
+        "recall[1]": 0.9,
+        'recalls["tuned, gathered"]["English"]': 0.6,
+        'results["with the threshold"]["f1"]': 0.6,
+        'results["with the threshold"]["declined"]': 0.85,
+    },
     "11a": {'-losses["right"]': -3.5},
     "11b": {
         'scores["gives its name"]': 0.75,

@@ -22,6 +22,7 @@ from tools.diagrams import (  # noqa: F401
     hardware,
     manual,
     models,
+    retrieving,
     saving,
     scaling,
     text,

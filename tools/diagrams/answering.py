@@ -31,7 +31,13 @@ def offsets() -> Sheet:
     3 and 7. So the answer's last character is number 7, but its last token is number 4."""
     s, text, w = Sheet(29), "成立於1985年。", 8
     spans = [(0, 1), (1, 2), (2, 3), (3, 7), (7, 8), (8, 9)]
-    for y, name in (3, "place"), (8, "character"), (17, "token"), (22, "place"), (26, "offsets"):
+    for y, name in (
+        (3, "position"),
+        (8, "character"),
+        (17, "token"),
+        (22, "position"),
+        (26, "offsets"),
+    ):
         (s.text if y in (8, 17) else s.note)(19, y, name, ha="right")
     s.cells(22, 8, text, [BLUE] * 3 + [GREEN] * 5 + [BLUE], w, 5, 12)
     for n in range(len(text)):
@@ -116,13 +122,13 @@ def reading_windows() -> Sheet:
 @diagram
 def window_squares() -> Sheet:
     """In the paragraph's table, each of two windows fills a square. The squares overlap, and the
-    spans there have a score from both windows."""
+    spans there have a margin from both windows."""
     s, colours = Sheet(31), {(1, 0): BLUE, (0, 1): ORANGE, (1, 1): GREEN, (0, 0): "white"}
     fills = [[colours[max(i, j) < 6, min(i, j) >= 4] for j in range(10)] for i in range(10)]
     s.grid(22, 5, fills, 2.5)
     s.note(34.5, 2.5, "end token j")
     s.note(19.5, 17.5, "start token i", rotation=90)
-    names = "window 1", "window 2", "both: keep the higher score", "in no window: never chosen"
+    names = "window 1", "window 2", "both: keep the higher margin", "in no window: never chosen"
     for n, (fill, name) in enumerate(zip(colours.values(), names, strict=True)):
         s.cells(54, 8.5 + 6 * n, [""], fill, 3.5, 3.5)
         s.text(59, 8.5 + 6 * n, name, ha="left")
@@ -137,7 +143,7 @@ def crops_and_layers() -> Sheet:
     s.title(2, 2.5, "Fewer tokens", ha="left")
     fills = [GREY] * 11 + [BLUE] * 3 + [GREEN] + [BLUE] + [GREY] * 8
     s.cells(2, 8, [""] * 24, fills, 4, 4)
-    s.note(56, 12, "a crop: the answer, at a random place, and the text around it")
+    s.note(56, 12, "a crop: the answer, at a random position, and the text around it")
     s.title(2, 16.5, "Fewer layers", ha="left")
     s.cells(2, 22, range(12), [BLUE] * 4 + [ORANGE] * 6 + ["white"] * 2, 8, 4.5)
     for x, text in (18, "frozen: forward pass only"), (58, "trained"), (90, "dropped: no work"):

@@ -18,14 +18,15 @@ STOPS = {
     "09a": "the TPU",
     "09b": "speed",
     "09c": "kernels",
-    "10": "answers",
+    "10a": "answers",
+    "10b": "search",
     "11a": "Llama",
     "11b": "chat",
     "12": "DPO",
     "13": "GRPO",
 }
 ROADS = {"the machine": (8, 9), "answers": (10,), "assistants": (11, 12, 13)}
-PARTS = [(GREY, 3), (BLUE, 4), (GREEN, 6), (ORANGE, 5)]  # a colour, and how many lessons
+PARTS = [(GREY, 3), (BLUE, 4), (GREEN, 6), (ORANGE, 6)]  # a colour, and how many lessons
 ENGLISH = ["Prepare", "Build and train", "Make it practical", "Put it to work"], [*STOPS.values()]
 CHINESE = (
     ["打好基礎", "打造與訓練", "實務技巧", "派上用場"],
@@ -44,6 +45,7 @@ CHINESE = (
         "速度",
         "核心函式",
         "問答",
+        "檢索",
         "Llama",
         "聊天",
         "DPO",

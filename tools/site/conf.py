@@ -17,7 +17,7 @@ from tools.site import downloads, pages, search  # noqa: E402
 CONTENTS = {
     "Start": "docs/install docs/troubleshooting CHANGELOG README.zh-TW",
     "Lessons": "notebooks/*",
-    "Use your own data": "docs/files docs/questions docs/chat docs/preferences "
+    "Use your own data": "docs/files docs/questions docs/documents docs/chat docs/preferences "
     "docs/classification docs/data docs/training docs/memory docs/scaling",
     "Look it up": "docs/reference docs/commands docs/models docs/inference docs/extending "
     "docs/migrating docs/glossary",

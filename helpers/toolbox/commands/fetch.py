@@ -73,6 +73,7 @@ def _needs(size: Size) -> dict[str, Callable[[], object]]:
     models = [base_model(size), bert.model, bert.own_data_model, size.chat.model]
     models += [SIZES["laptop"].chat.model]  # lesson 11a builds it at size full too
     models += ["Qwen/Qwen3-0.6B"] if size.name == "full" else []  # for lessons 12 and 13
+    models += ["sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"]  # for lesson 10b
     models += [CHINESE_BERT, ENGLISH_BERT]  # for Chinese labels, and for train-qa
     return {
         **{f"DRCD, {split} split": partial(fetch_drcd, split) for split in size.drcd_splits},

@@ -17,6 +17,7 @@ from helpers.toolbox.options import (
     ReadingOptions,
     add_options,
     columns_argument,
+    several,
     whole,
 )
 from helpers.toolbox.sizes import SIZES
@@ -100,15 +101,19 @@ def add_model_commands(command: Command) -> None:
     add("--text", **TEXT_ARGUMENT)
     add("--label", **LABEL_ARGUMENT)
 
-    summary = "Answer a question about a paragraph, with a BERT or a GPT-2."
-    add = with_model("ask", summary, "using:print_answer")
-    add("context", metavar="PARAGRAPH", help="the text itself, and not a file")
-    add("question", metavar="QUESTION", help="about that text")
+    summary = "Answer a question about a paragraph, or from your documents."
+    add = with_model("ask", summary, "answering:print_answer")
+    add("context", nargs="?", metavar="PARAGRAPH", help="the text itself, and not a file")
+    add("question", metavar="QUESTION", help="about that text, or for the documents")
+    documents = several("PATH", help="files or folders of text, Markdown or tables, to search")
+    add("--documents", **documents)
+    add_options(add, fields(ReadingOptions))
 
     summary = "Answer a file's questions, and score them."
-    add = with_model("score-answers", summary, "predictions:score_file")
+    add = with_model("score-answers", summary, "answering:score_file")
     table = "in SQuAD's format, as DRCD is; or a table of context, question and answer"
     add("data", metavar="FILE", help=table)
+    add("--documents", **documents | {"help": f"{documents['help']}. FILE then needs no context"})
     add("--held-out", action="store_true", help="only the articles that training holds out of it")
     add("--predictions", metavar="FILE", help=f"write the answers into a new {kinds} file")
     add_options(add, fields(ReadingOptions))

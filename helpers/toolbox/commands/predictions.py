@@ -1,6 +1,5 @@
-"""The commands that run a model over a table, and write it again with the predictions."""
+"""The command that runs a classifier over a table, and writes it again with the predictions."""
 
-import json
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -8,25 +7,20 @@ from typing import Any
 from helpers._errors import CourseError
 from helpers.toolbox.commands.using import load_both
 from helpers.toolbox.data.labelled import class_numbers, spelled_labels, text_columns, texts_of
-from helpers.toolbox.data.paragraphs import Paragraph, Question, split_by_article
-from helpers.toolbox.data.readers import QUESTIONS, paragraph_of, paragraphs_of
-from helpers.toolbox.data.records import Record, read_records, reading_of, tables_in
+from helpers.toolbox.data.records import reading_of, tables_in
 from helpers.toolbox.data.sources import data_files, within_limit
 from helpers.toolbox.data.tables.header import UnclearHeaderError, with_header
 from helpers.toolbox.data.tables.table import (
     SURE_LABELS,
     Column,
     Table,
-    filled,
     find_texts,
     look_up,
     name_key,
     say_columns,
 )
 from helpers.toolbox.data.tables.write import check_new_table, joined, write_table
-from helpers.toolbox.folders import write_whole
 from helpers.toolbox.notices import first_few, notice
-from helpers.toolbox.text.answers import answer_questions, guess_answers, score_answers
 from helpers.toolbox.text.labels import (
     ONE_LABEL,
     SEVERAL_LABELS,
@@ -36,7 +30,6 @@ from helpers.toolbox.text.labels import (
     output_kind,
     score_labels,
 )
-from helpers.toolbox.text.spans import find_answers, has_span_head
 
 
 def label_file(
@@ -139,82 +132,3 @@ def _print_scores(true: list[str], said: list[str], names: list[str]) -> None:
         print(f"Against the file's labels: {scores}")
         print(f"Always the commonest label: accuracy {usual:.1%}\n\n{confusion_text(scores)}\n")
         mention_missed_classes(scores)
-
-
-# From a file of questions to its scores, for a model with a span head or one that generates.
-
-
-def score_file(
-    folder: str, data: str, held_out: bool, predictions: str | None, **options: Any
-) -> None:
-    """Print the baseline's and the model's scores, and write the answers into `predictions`."""
-    out = check_new_table(Path(predictions).expanduser()) if predictions else None
-    reading = reading_of(options)
-    files = data_files(data, reading, to_score=True)
-    records = list(read_records(files, QUESTIONS, reading._replace(subset=None)))
-    paragraphs = paragraphs_of(records, reading.blanks, may_only_ask=True)
-    paragraphs = split_by_article(paragraphs)[1] if held_out else paragraphs
-    questions = [question for paragraph in paragraphs for question in paragraph.questions]
-    if not questions:
-        part = "The held-out part of " if held_out else ""
-        raise CourseError(f"{part}{data} has no questions.")
-    answered = sum(bool(question.answers) for question in questions)
-    if not out and not answered:
-        raise CourseError(f"{data} has no answers to score against. Use --predictions to see ours.")
-    model, tokenizer = load_both(folder)
-
-    def report(name: str, answers: list[str]) -> list[str]:
-        if answered:
-            print(f"{name}: {score_answers(paragraphs, answers)}", flush=True)
-        return answers
-
-    report("Baseline, the clause most like the question", guess_answers(paragraphs))
-    some_have_none = 0 < answered < len(questions)
-    if some_have_none:
-        report("Baseline, never answering", [""] * len(questions))
-    if has_span_head(model):
-        # A folder from elsewhere does not say whether its model has learned to give no answer.
-        may_abstain = getattr(model.config, "may_abstain", some_have_none)
-        found = find_answers(model, tokenizer, paragraphs, may_abstain=may_abstain)
-        report("Best span", [answer.text for answer in found])
-        fields = [
-            {"span": x.text, "start": x.start, "end": x.end, "confidence": x.confidence}
-            for x in found
-        ]
-    else:
-        written = report("Written", answer_questions(model, tokenizer, paragraphs))
-        fields = [{"span": answer} for answer in written]
-    if not out:
-        return
-    if out.suffix.lower() in (".json", ".jsonl"):
-        _write_json(questions, fields, out)
-    else:
-        _write_table(records, paragraphs, fields, out)
-    print(f"The answers are in {out}")
-
-
-def _write_json(questions: list[Question], fields: list[dict[str, Any]], out: Path) -> None:
-    rows = [{"id": q.id, "question": q.text} | x for q, x in zip(questions, fields, strict=True)]
-    if out.suffix.lower() == ".json":
-        lines = [json.dumps(rows, ensure_ascii=False, indent=2)]
-    else:
-        lines = [json.dumps(row, ensure_ascii=False) for row in rows]
-    write_whole(out, "".join(f"{line}\n" for line in lines).encode())
-
-
-def _write_table(
-    records: list[Record], paragraphs: list[Paragraph], fields: list[dict[str, Any]], out: Path
-) -> None:
-    """Every row and column of the input, in its own order, with the answers beside them."""
-    keys = [(p.context, q.text) for p in paragraphs for q in p.questions]
-    answers = {key: list(x.values()) for key, x in zip(keys, fields, strict=True)}
-    tables = list(dict.fromkeys(record.table for record in records))
-    added = {}
-    for count, record in enumerate((x for x in records if filled(x.row)), 1):
-        if "question" in record.fields:
-            asked = paragraph_of(record)
-            answer = answers.get((asked.context, asked.questions[0].text))
-            if answer:
-                added[count if tables[1:] else record.row.number] = answer
-    names = ["prediction" if name == "span" else name for name in fields[0]]
-    write_table(joined(tables), names, added, out)

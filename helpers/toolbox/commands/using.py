@@ -11,7 +11,6 @@ from helpers.toolbox.data.sources import PROSE_SUFFIXES, data_files, within_limi
 from helpers.toolbox.hub.convert import convert
 from helpers.toolbox.hub.load import load_model, load_tokenizer
 from helpers.toolbox.runs.setup import start_jax
-from helpers.toolbox.text.answers import ask
 from helpers.toolbox.text.chatting import Conversation
 from helpers.toolbox.text.generation import generate, stream
 from helpers.toolbox.text.generators import checked_options
@@ -42,10 +41,6 @@ def print_replies(folder: str, message: str | None, system: str | None, **option
         talk.in_terminal()
     else:
         talk.reply_to(message)
-
-
-def print_answer(folder: str, **options: Any) -> None:
-    print(ask(*load_both(folder), **options))
 
 
 def print_perplexity(

@@ -20,6 +20,10 @@ MAX_TEMPLATE_STEPS = 1_000_000  # for one conversation. Qwen 3's takes some 50 f
 MAX_DOWNLOAD_BYTES = 50_000_000  # of one of the lessons' own files. The largest has 15 MB.
 
 
+class EmptyFileError(CourseError):
+    """Among documents, one such file does no harm."""
+
+
 def check_size(name: object, size: int, cells: int = 0) -> None:
     for amount, limit, unit in ((size, MAX_FILE_BYTES, "bytes"), (cells, MAX_CELLS, "cells")):
         if amount > limit:
@@ -121,7 +125,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     raw = path.read_bytes()
     text = _cleaned(raw.decode(_encoding_of(raw, path, encoding)), path)
     if not text.strip():
-        raise CourseError(f"{path} is empty. Give a file with some text in it.")
+        raise EmptyFileError(f"{path} is empty. Give a file with some text in it.")
     return text
 
 

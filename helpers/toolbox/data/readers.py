@@ -28,6 +28,7 @@ QUESTIONS = Wanted(
     needed=[{"context", "question"}],
     several=["answer"],
 )
+QUESTIONS_ALONE = QUESTIONS._replace(needed=[{"question"}], one_column=True)
 # Full-width letters, curly quotes and dashes as plain ones, each in its place.
 PLAIN = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
     "‘’“”–—", "''\"\"--"
@@ -97,6 +98,20 @@ def paragraphs_of(
 ) -> list[Paragraph]:
     """With `may_only_ask`, questions need no answers if none has any."""
     records = list(records)
+    _asked(records, blanks, may_only_ask)
+    return [x for table, rows in groupby(records, lambda x: x.table) for x in _gather(table, rows)]
+
+
+def questions_of(records: list[Record], blanks: str | None) -> list[Paragraph]:
+    """For questions that need no paragraph. They keep their order, so each has one to itself."""
+    asked = _asked(records, blanks, may_only_ask=True)
+    for record in asked:
+        record.fields.setdefault("context", "")
+    return list(map(paragraph_of, asked))
+
+
+def _asked(records: list[Record], blanks: str | None, may_only_ask: bool) -> list[Record]:
+    """Those with a question to keep. One that is skipped is taken out of its record."""
     asked = [x for x in records if "question" in x.fields]
     unasked = [x for x in records if "question" not in x.fields]
     unasked = [x for x in unasked if "answer" in x.fields or (asked and x.table.is_sheet)]
@@ -109,7 +124,7 @@ def paragraphs_of(
             notice(f"{len(unclear):,} row(s) with a blank answer are skipped: {_places(unclear)}.")
             for record in unclear:
                 del record.fields["question"]  # its paragraph may be that of the rows below
-    return [x for table, rows in groupby(records, lambda x: x.table) for x in _gather(table, rows)]
+    return [x for x in records if "question" in x.fields]
 
 
 def _check_blanks(records: list[Record], blanks: str | None) -> None:

@@ -35,7 +35,7 @@ from helpers.toolbox.data.tables.table import (
     say_columns,
 )
 from helpers.toolbox.data.tables.text import delimited_table, split_text
-from helpers.toolbox.data.tables.workbook import workbook_table
+from helpers.toolbox.data.tables.workbook import workbook_tables
 from helpers.toolbox.devices import say
 from helpers.toolbox.notices import first_few, notice
 
@@ -53,6 +53,7 @@ class Wanted(NamedTuple):
     settle: Callable[[Table, Found, set[str]], None] = lambda table, found, given: None
     several: Sequence[str] = ()  # the fields that take a list of all their columns' cells
     is_prose: bool = False
+    one_column: bool = False  # a CSV may have just one, as for prose
 
 
 class Record(NamedTuple):
@@ -124,7 +125,8 @@ def read_records(
     if unknown:
         raise CourseError(f"There is no field {unknown[0]!r}. There are {', '.join(wanted.names)}.")
     files = data_files(source, reading, suffixes=PROSE_SUFFIXES if wanted.is_prose else ())
-    kinds = {"one_column": wanted.is_prose, "is_prose": wanted.is_prose, "in_pieces": in_pieces}
+    one_column = wanted.is_prose or wanted.one_column
+    kinds = {"one_column": one_column, "is_prose": wanted.is_prose, "in_pieces": in_pieces}
     said: set[str] = set()
     for path in files if in_pieces else within_limit(files):
         for table in tables_in(path, reading, **kinds):
@@ -147,7 +149,7 @@ def which_column(table: Table, field: str, problem: str) -> CourseError:
     )
 
 
-def _by_name(header: Sequence[Any], wanted: Wanted) -> Found:
+def columns_by_name(header: Sequence[Any], wanted: Wanted) -> Found:
     keys = [name_key(name) for name in header]
     found = {}
     for field, patterns in wanted.names.items():
@@ -167,7 +169,7 @@ def _below_header(table: Table, wanted: Wanted, given: dict[str, Column]) -> Tab
     for top, row in enumerate(table.rows[: 1 if is_all_numbered else TITLE_ROWS]):
         keys = set(map(name_key, row.cells)) - {""}
         named = {field for field in given.keys() - numbered if name_key(given[field]) in keys}
-        named |= _by_name(row.cells, wanted).keys()
+        named |= columns_by_name(row.cells, wanted).keys()
         if named and any(fields <= named | numbered for fields in wanted.needed):
             rest = [x for x in table.rows[top + 1 :] if x.cells != row.cells]  # as in joined files
             header = list(map(as_text, row.cells))
@@ -184,7 +186,7 @@ def _below_header(table: Table, wanted: Wanted, given: dict[str, Column]) -> Tab
 def _find_columns(table: Table, wanted: Wanted, given: dict[str, Column]) -> Found:
     chosen = {field: [look_up(table, column)] for field, column in given.items() if column != ""}
     found = {}
-    for field, places in _by_name(table.header or [], wanted).items():
+    for field, places in columns_by_name(table.header or [], wanted).items():
         free = [at for at in places if [at] not in chosen.values()]
         if free and field not in given:
             found[field] = free
@@ -232,6 +234,7 @@ def tables_in(
     one_column: bool = False,  # a CSV may have just one
     is_prose: bool = False,  # plain text is paragraphs, and not a table
     in_pieces: bool = False,  # several tables, where the kind of file allows it
+    all_sheets: bool = False,  # of a workbook, unless one is asked for
 ) -> Iterator[Table]:
     suffix = path.suffix.lower()
     with path.open("rb") as file:
@@ -241,7 +244,7 @@ def tables_in(
             f"{path} is in another spreadsheet format, or has a password. Save it as .xlsx or CSV."
         )
     if start == b"PK\x03\x04" and suffix in (*TABLE_SUFFIXES, ".xlsm", ""):
-        yield workbook_table(path, reading.split)
+        yield from workbook_tables(path, reading.split, all_sheets)
         return
     if reading.split and suffix not in (".json", ".arrow"):
         raise CourseError(f"{path} holds one table, with no splits. Leave the split out.")
@@ -265,6 +268,6 @@ def tables_in(
                 TableRow(n, [x]) for n, x in enumerate(filter(None, split_text(text)), count + 1)
             ]
             count += len(rows)
-            yield Table(str(path), "paragraph", rows, ["text"], whole=rows)
+            yield Table(str(path), "paragraph", rows, ["text"], whole=rows, lines=text.split("\n"))
         else:
             yield delimited_table(text, path, one_column)

@@ -19,6 +19,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".numbers")
 DATA_SUFFIXES = (*JSON_SUFFIXES, *TABLE_SUFFIXES, ".txt", ".parquet")
 
 PROSE_SUFFIXES = (".md",)
+MARKDOWN_SUFFIXES = (".md", ".markdown")
 RUN_FOLDER = "training-checkpoints"  # Jupyter's file pane cannot open one called checkpoints
 
 # What a saved model or a run leaves in its folder, and would pass for data.
@@ -56,6 +57,7 @@ def data_files(
     suffixes: Sequence[str] = (),  # of more kinds of file to take from a folder
     to_score: bool = False,
     out: Path | None = None,
+    as_documents: bool = False,  # of which a README is one
 ) -> list[Path]:
     """Each file once, in the order given. A data set gives the files of one split.
 
@@ -69,7 +71,7 @@ def data_files(
         elif reading.subset and not to_score and path.suffix != ".arrow":
             raise CourseError(f"{path} is no data set, and has no subsets. Leave the subset out.")
         elif path.is_dir():
-            found += _inside(path, (*DATA_SUFFIXES, *suffixes), to_score, out)
+            found += _inside(path, (*DATA_SUFFIXES, *suffixes), to_score, out, as_documents)
         elif path.exists() or path.suffix or path.parent != Path():
             found.append(path)
         else:
@@ -95,7 +97,7 @@ def total_bytes(files: Sequence[Path]) -> int:
 
 
 def _inside(
-    folder: Path, suffixes: Collection[str], to_score: bool, out: Path | None
+    folder: Path, suffixes: Collection[str], to_score: bool, out: Path | None, as_documents: bool
 ) -> list[Path]:
     def in_reading_order(path: Path) -> list[str]:  # chapter 2 before chapter 10
         return [re.sub("[0-9]+", lambda number: number[0].zfill(20), x) for x in path.parts]
@@ -106,7 +108,8 @@ def _inside(
     files = [path for path in folder.rglob("*") if not path.is_dir() and not is_hidden(path)]
     files = _without_models(files, folder, out)
     names = {path: str(path.relative_to(folder)) for path in sorted(files, key=in_reading_order)}
-    kept = [x for x in names if x.suffix.lower() in suffixes and x.stem.lower() != "readme"]
+    kept = [x for x in names if x.suffix.lower() in suffixes]
+    kept = [x for x in kept if as_documents or x.stem.lower() != "readme"]
     if not kept:
         raise CourseError(
             f"{folder} is a folder with no data in it ({', '.join(suffixes)}). Name the files."
@@ -119,10 +122,10 @@ def _inside(
             f"{folder}: left out as data for scoring: {first_few([names[x] for x in scoring])}. "
             "To read such a file, give its own name."
         )
-    notice(
-        f"{folder}: reading {len(kept):,} file(s), {first_few([names[x] for x in kept], limit=5)}."
-        + (f" Left out are {len(others):,}: {first_few(others, limit=5)}." if others else "")
-    )
+    if others or not as_documents:
+        read = first_few([names[x] for x in kept], limit=5)
+        left = f" Left out are {len(others):,}: {first_few(others, limit=5)}." if others else ""
+        notice(f"{folder}: reading {len(kept):,} file(s), {read}.{left}")
     return kept
 
 

@@ -19,6 +19,7 @@ from helpers.toolbox.data.tokenizing import LiteralTokenizer, encodings
 from helpers.toolbox.notices import Report, notice, waiting
 
 SHORTEST_WINDOW = 16
+OVERLAP = 128  # tokens, of windows to train on, as in BERT's own scripts
 INSIDE_A_WORD = re.compile("[0-9A-Za-z]{2}")
 SURROUNDINGS = 40  # characters on each side of an answer, where its evidence usually is
 
@@ -102,13 +103,18 @@ def training_windows(
     length: int,
     *,
     crop: bool = False,
+    hard_negatives: bool = True,
     seed: int = 0,
     report: Report = notice,
 ) -> Batch:
     """Arrays for `shuffled_batches` and `span_loss`: every window of every question.
 
-    With `crop`, a question has only one window, which holds its answer. A window that does not
-    hold all of an answer points at its first token, [CLS]. `report` is told what is cut or skipped.
+    A window that does not hold all of an answer points at its first token, [CLS].
+
+    - `crop`: a question has only one window, which holds its answer.
+    - `hard_negatives`: the crop of a question with no answer is among the tenth that are most like
+      the question, and not just in the better half.
+    - `report`: is told what is cut or skipped.
     """
     random = np.random.default_rng(seed)
     skipped = Counter[str]()
@@ -118,14 +124,15 @@ def training_windows(
         span = answer_tokens(asked)
         P = len(asked.ids)
         room = asked.room
-        starts: Sequence[int] = range(max(P - room, 0) + 1) if crop else window_starts(P, room)
+        starts = range(max(P - room, 0) + 1) if crop else window_starts(P, room, OVERLAP)
         first, last = span or (-1, -1)
         holding = starts[bisect_right(starts, last - room) : bisect_right(starts, first)]
         if asked.question.answers and not holding:
             why = f"no window of {length} tokens holds all of it" if span else "it is not there"
             skipped[why] += 1
             continue
-        for at in [_draw_crop(asked, holding or starts, random)] if crop else starts:
+        quantile = 0.9 if hard_negatives and not holding else 0.5
+        for at in [_draw_crop(asked, holding or starts, quantile, random)] if crop else starts:
             windows.append((asked, at))
             shift = len(asked.before) - at
             targets.append((span[0] + shift, span[1] + shift) if span and at in holding else (0, 0))
@@ -166,11 +173,13 @@ def _answer_characters(asked: EncodedQuestion) -> Iterator[tuple[int, int]]:
             yield max(places, key=likelihood) if places[1:] else places[0]
 
 
-def _draw_crop(asked: EncodedQuestion, starts: Sequence[int], random: np.random.Generator) -> int:
+def _draw_crop(
+    asked: EncodedQuestion, starts: Sequence[int], quantile: float, random: np.random.Generator
+) -> int:
     """One of those that share most tokens with the question, so that it holds the evidence too."""
     is_shared = (asked.ids[:, None] == asked.before).any(axis=1)
     so_far = np.concatenate([[0], np.cumsum(is_shared)])
     places = np.array(starts)
     shared = so_far[np.minimum(places + asked.room, len(asked.ids))] - so_far[places]
-    best = places[shared >= np.sort(shared)[len(shared) // 2]]  # from the median up
+    best = places[shared >= np.sort(shared)[int(quantile * len(shared))]]
     return int(best[random.integers(len(best))])

@@ -66,11 +66,14 @@ POINTING = """from transformers import AutoModelForQuestionAnswering, AutoTokeni
 
 folder, question, paragraph = "path/to/this/folder", "Your question", "Your paragraph"
 inputs = AutoTokenizer.from_pretrained(folder)(question, paragraph, return_tensors="pt")
-logits = AutoModelForQuestionAnswering.from_pretrained(folder)(**inputs)
+model = AutoModelForQuestionAnswering.from_pretrained(folder)
+logits = model(**inputs)
 inside = [i for i, owner in enumerate(inputs.sequence_ids()) if owner == 1]
 start, end = logits.start_logits[0].tolist(), logits.end_logits[0].tolist()
-_, i, j = max((start[i] + end[j], i, j) for i in inside for j in inside if i <= j < i + 30)
-print(paragraph[inputs.token_to_chars(i).start : inputs.token_to_chars(j).end])"""
+best, i, j = max((start[i] + end[j], i, j) for i in inside for j in inside if i <= j < i + 30)
+answer = paragraph[inputs.token_to_chars(i).start : inputs.token_to_chars(j).end]
+needed = start[0] + end[0] + getattr(model.config, "no_answer_threshold", 0)
+print("" if getattr(model.config, "may_abstain", False) and best < needed else answer)"""
 OWN_CLASS = """import helpers
 
 helpers.load_weights(module, "path/to/this/folder")  # a module like the one that was saved"""

@@ -46,7 +46,8 @@ from helpers.toolbox.notices import Report, notice
 MAX_LABELS = 100_000
 OTHER_HEADS = "Classification", "QuestionAnswering", "MultipleChoice"  # as their classes' names end
 # `transformers` reads some options that its config classes do not list, and so does `find_answers`.
-UNLISTED_OPTIONS = {*FIXED_OPTIONS, *BERT_ONLY, "may_abstain", "max_answer_tokens", "text_pairs"}
+UNLISTED_OPTIONS = {*FIXED_OPTIONS, *BERT_ONLY, "text_pairs"}
+UNLISTED_OPTIONS |= {"may_abstain", "no_answer_threshold", "max_answer_tokens"}
 # A stored config may ask PyTorch to return these beside the logits, which they do not change.
 EXTRA_OUTPUTS = "output_attentions", "output_hidden_states"
 

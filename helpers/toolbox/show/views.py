@@ -11,6 +11,7 @@ from transformers import PreTrainedTokenizerFast
 
 from helpers._errors import CourseError
 from helpers.toolbox.data.paragraphs import Paragraph
+from helpers.toolbox.data.passages import SourcedAnswer
 from helpers.toolbox.data.rows import Row
 from helpers.toolbox.data.tokenizing import ANSWER, END, QUESTION, encode, token_bytes
 from helpers.toolbox.show import fonts
@@ -125,6 +126,16 @@ def show_span(paragraph: str, question: str, start: int, end: int, confidence: f
         f'<span style="white-space:pre-wrap">{whole}</span>',
         f"{question} {answer or 'No answer.'} {sure}",
     )
+
+
+def show_sourced(question: str, answer: SourcedAnswer) -> View:
+    """A question with its answer, and below it the answer's sentence and where that stands."""
+    if not answer.text:
+        return View(f"<b>{html.escape(question)}</b> {answer}", f"{question} {answer}")
+    end = answer.start + len(answer.text)
+    view = show_span(answer.sentence, question, answer.start, end, answer.confidence)
+    source = html.escape(f"{answer.source}, {answer.place}")
+    return View(f"{view.html}<br><i>{source}</i>", f"{question} {answer}")
 
 
 def _mark(text: str, colour: str) -> str:

@@ -1,4 +1,4 @@
-"""Forms for a notebook: one for prompts and decoding methods, and one for questions."""
+"""Forms for a notebook: one for prompts and decoding methods, and two for questions."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,9 +7,11 @@ from transformers import PreTrainedTokenizerFast
 
 from helpers._errors import CourseError
 from helpers.layers import CausalLM
-from helpers.toolbox.show.views import show_continuation, show_span
+from helpers.toolbox.data.passages import SourcedAnswer
+from helpers.toolbox.show.views import View, show_continuation, show_sourced, show_span
 from helpers.toolbox.text.generation import generate, stream
 
+WIDE = {"width": "95%"}
 METHODS: dict[str, dict[str, Any]] = {
     "greedy": {},
     "sampling": {"do_sample": True},
@@ -31,7 +33,7 @@ def playground(model: CausalLM, tokenizer: PreTrainedTokenizerFast, prompt: str 
         look = {"style": {"description_width": "9em"}, "layout": {"width": "32em"}}
         return kind(value, min=low, max=high, step=step, description=label, **look)
 
-    box = widgets.Textarea(prompt, placeholder="Your prompt", layout={"width": "95%"})
+    box = widgets.Textarea(prompt, placeholder="Your prompt", layout=WIDE)
     method = widgets.ToggleButtons(options=list(METHODS), value="sampling")
     always = {
         "max_new_tokens": slider(widgets.IntSlider, "new tokens", 30, 1, 64, 1),
@@ -77,13 +79,37 @@ def playground(model: CausalLM, tokenizer: PreTrainedTokenizerFast, prompt: str 
     return Form([box, method, *always.values(), *sampling.values(), button, output])
 
 
-# A form in which a reader asks a question about a paragraph of their own.
+# Forms in which a reader asks a question, about a paragraph or of their documents.
 
 
 def answer_box(
     answer: Callable[[str, str], tuple[int, int, float]], paragraph: str = "", question: str = ""
 ) -> Any:
     """An ipywidgets form. `answer(paragraph, question)` gives a start, an end and a confidence."""
+    import ipywidgets as widgets
+
+    text = widgets.Textarea(paragraph, placeholder="Your paragraph", rows=7, layout=WIDE)
+
+    def view_of(question: str) -> View:
+        if not (text.value.strip() and question.strip()):
+            raise CourseError("Give a paragraph and a question.")
+        return show_span(text.value, question, *answer(text.value, question))
+
+    return _question_form([text], question, view_of)
+
+
+def documents_box(answer: Callable[[str], SourcedAnswer | None], question: str = "") -> Any:
+    """An ipywidgets form. `answer(question)` gives what `ask_documents` does, or None."""
+
+    def view_of(question: str) -> View:
+        if not question.strip():
+            raise CourseError("Give a question.")
+        return show_sourced(question, answer(question) or SourcedAnswer())
+
+    return _question_form([], question, view_of)
+
+
+def _question_form(above: list[Any], question: str, view_of: Callable[[str], View]) -> Any:
     import ipywidgets as widgets
 
     class Form(widgets.VBox):
@@ -94,9 +120,7 @@ def answer_box(
         def __repr__(self) -> str:
             return "Run this cell to get the box."
 
-    wide = {"width": "95%"}
-    text = widgets.Textarea(paragraph, placeholder="Your paragraph", rows=7, layout=wide)
-    asked = widgets.Text(question, placeholder="Your question", layout=wide)
+    asked = widgets.Text(question, placeholder="Your question", layout=WIDE)
     button = widgets.Button(description="Answer", button_style="primary")
     output = widgets.HTML()
 
@@ -104,9 +128,7 @@ def answer_box(
         button.disabled = True
         output.value = "<i>Reading.</i>"
         try:
-            if not (text.value.strip() and asked.value.strip()):
-                raise CourseError("Give a paragraph and a question.")
-            view = show_span(text.value, asked.value, *answer(text.value, asked.value))
+            view = view_of(asked.value)
         except KeyboardInterrupt:
             if is_first:  # the cell is still running, and has to stop too
                 raise
@@ -120,4 +142,4 @@ def answer_box(
     # The Enter key. `on_submit` is deprecated, and `observe` would also fire on leaving the field.
     asked.on_msg(lambda _, message, __: show() if message.get("event") == "submit" else None)
     show(is_first=True)
-    return Form([text, asked, button, output])
+    return Form([*above, asked, button, output])

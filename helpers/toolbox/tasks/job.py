@@ -50,6 +50,8 @@ class Scoring:
     - `lower_is_better`: of the first of those, which decides when a run stops early.
     - `baselines`: a function that gives scores which need no model, each under its name.
     - `stride`: validation scores one in so many of `held_out`. The last score has them all.
+    - `calibrate`: in place of the last `score`, a function from the model to one whose settings
+      are fitted to `held_out`, and its scores.
     - `compare`: a function from the model before training and after it to more rows for the card.
     - `conclude`: a function that is given the last scores, to print more about them.
     """
@@ -60,6 +62,7 @@ class Scoring:
     baselines: Callable[[], Mapping[str, object]]
     things: str = "examples"
     stride: int = 1
+    calibrate: Callable[[Any], tuple[Any, Any]] | None = None
     compare: Callable[[Any, Any], Mapping[str, object]] | None = None
     conclude: Callable[[Any], None] | None = None
 
@@ -136,7 +139,11 @@ def run_task(
         _save_unfinished(run, card, folder)
         raise KeyboardInterrupt
 
-    scores = job.scoring.score(run.model, job.scoring.held_out)
+    if job.scoring.calibrate:
+        model, scores = job.scoring.calibrate(run.model)
+        run = replace(run, model=model)
+    else:
+        scores = job.scoring.score(run.model, job.scoring.held_out)
     results = _results(job, scores, run.history)
     if job.scoring.compare:
         results |= job.scoring.compare(job.model, run.model)

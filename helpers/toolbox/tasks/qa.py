@@ -1,10 +1,12 @@
-"""From a file of questions to a saved model that answers them: lesson 10 without the pictures."""
+"""From a file of questions to a saved model that answers them: lesson 10a without the pictures."""
 
 from __future__ import annotations
 
+import argparse
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import helpers
@@ -25,7 +27,7 @@ class Options(helpers.TrainingOptions):
 
     columns: list[str] | None = option(**columns_argument(QUESTION_FIELDS))
     blanks: str | None = option(BLANKS_HELP, choices=BLANK_ANSWERS)
-    max_length: int = option("tokens in a window (default: 512)", least=16)
+    max_length: int = option("tokens in a window (default: a little over a crop, or 512)", least=16)
     crop: int = option(
         "train on N tokens around each answer, or with 0 on every window (default: by size)",
         least=0,
@@ -33,6 +35,10 @@ class Options(helpers.TrainingOptions):
     layers: int = option("keep only the first N layers (default: by size)", least=1)
     frozen_layers: int = option(
         "leave the embeddings and the first N layers as they are (default: by size)", least=0
+    )
+    decline: bool = option(
+        "also train on questions that have no answer, made from yours (default: if it has few)",
+        action=argparse.BooleanOptionalAction,
     )
     is_all_trained: bool = option(None)  # the embeddings too, unless frozen_layers is given
 
@@ -45,18 +51,35 @@ def prepare(
 ) -> helpers.Job:
     paragraphs = toolbox.paragraphs_of(training.records(toolbox.QUESTIONS), options.blanks)
     paragraphs, held_out = toolbox.split_questions(paragraphs, evaluation, training.name)
+    most_scored = None if evaluation else course.size.answerer.scored_questions
+    return make_job(options, course, training, paragraphs, held_out, most_scored)
+
+
+def make_job(
+    options: Options,
+    course: helpers.Course,
+    training: helpers.Source,
+    paragraphs: list[helpers.Paragraph],
+    held_out: list[helpers.Paragraph],
+    most_scored: int | None,
+) -> helpers.Job:
     texts = [paragraph.context for paragraph in paragraphs]
     options = _with_defaults(options, course.size, texts)
     size = course.size.answerer
+    count = toolbox.count_questions
+    with_none = sum(not q.answers for p in paragraphs for q in p.questions)
+    options = options.with_defaults(decline=with_none < count(paragraphs) / 10)
+    made = toolbox.unanswerable_from(paragraphs) if options.decline else []
 
     tokenizer = helpers.load_tokenizer(options.base)
     tokenizer.model_max_length = options.max_length  # so that whoever loads it reads as we did
     with training.blamed():
         windows = helpers.training_windows(
-            paragraphs,
+            paragraphs + made,
             tokenizer,
             options.crop or options.max_length,
             crop=bool(options.crop),
+            hard_negatives=options.decline,
             seed=options.seed,
             report=toolbox.say,
         )
@@ -68,19 +91,23 @@ def prepare(
         seed=options.seed,
         report=toolbox.say,
         num_hidden_layers=options.layers,
-        **toolbox.span_settings(paragraphs, windows),
+        **toolbox.span_settings(paragraphs + made, windows),
     )
 
-    scored = toolbox.first_questions(held_out, None if evaluation else size.scored_questions)
+    scored = toolbox.first_questions(held_out, most_scored)
     scored = [paragraph for paragraph in scored if paragraph.questions]
-    count = toolbox.count_questions
     data = f"{count(paragraphs):,} questions, {count(held_out):,} more held out"
+    if made:
+        data += f". {len(made):,} with no answer are made from those to train on"
     known = {paragraph.context for paragraph in scored} & set(texts)
     if known:
-        data += f". Of their paragraphs, {len(known):,} are trained on with other questions"
+        data += f". Of the held-out paragraphs, {len(known):,} are trained on with other questions"
     frozen = options.frozen_layers
     trained = "all trained" if frozen is None else f"the embeddings and {frozen} frozen"
     start = f"{toolbox.short_name(options.base)}: {options.layers} of its layers, {trained}"
+    # To answer a question takes a CPU as long as to train on six.
+    stride = math.ceil(16 * count(scored) / (size.scored_questions or 8000))
+    reader = toolbox.HeldOutQuestions(scored, tokenizer, course.devices, options.strategy)
     return helpers.Job(
         options=options,
         model=model,
@@ -91,7 +118,7 @@ def prepare(
         rows=rows,
         epochs=size.epochs,
         max_steps=size.max_steps,
-        scoring=_scoring(options, course, tokenizer, scored, model.config.may_abstain),
+        scoring=reader.scoring(stride, is_taught=bool(made)),
         texts=texts,
         facts={"Start": start, "Data": data},
         unit=f"{'crops' if options.crop else 'windows'} of {length} tokens",
@@ -108,13 +135,15 @@ def _with_defaults(options: Options, course_size: Size, texts: list[str]) -> Opt
     is_own = not options.base
     options = options.with_defaults(
         base=base,
-        max_length=min(size.max_length, positions),
         layers=(is_own and size.layers) or all_layers,
         is_all_trained=not is_own or size.frozen_layers is None,
         learning_rate=size.learning_rate,
         dropout=size.dropout,
     )
-    options = options.with_defaults(crop=min(size.crop, options.max_length))
+    options = options.with_defaults(crop=min(size.crop, options.max_length or positions))
+    # A model answers best in windows that are about as long as what it trained on.
+    window = 128 * (options.crop // 128 + 1) if options.crop else size.max_length
+    options = options.with_defaults(max_length=min(window, size.max_length, positions))
     if not options.is_all_trained:
         frozen = min(size.frozen_layers or 0, options.layers // 2)
         options = options.with_defaults(frozen_layers=frozen)
@@ -123,38 +152,6 @@ def _with_defaults(options: Options, course_size: Size, texts: list[str]) -> Opt
     options.check_at_most("layers", all_layers, f"layers of {base}")
     options.check_at_most("frozen_layers", options.layers, "layers that are kept")
     return options
-
-
-def _scoring(
-    options: Options,
-    course: helpers.Course,
-    tokenizer: Any,
-    scored: list[helpers.Paragraph],
-    may_abstain: bool,
-) -> helpers.Scoring:
-    questions = toolbox.count_questions(scored)
-
-    def score(model: Any, paragraphs: list[helpers.Paragraph]) -> Any:
-        found = helpers.find_answers(
-            model, tokenizer, paragraphs, devices=course.devices, strategy=options.strategy
-        )
-        return helpers.score_answers(paragraphs, [answer.text for answer in found])
-
-    def baselines() -> dict[str, object]:
-        guesses = {"The clause most like the question": helpers.guess_answers(scored)}
-        if may_abstain:
-            guesses["Never answering"] = [""] * questions
-        return {name: helpers.score_answers(scored, answers) for name, answers in guesses.items()}
-
-    return helpers.Scoring(
-        held_out=scored,
-        score=score,
-        lower_is_better=False,
-        baselines=baselines,
-        things="questions",
-        # To answer a question takes a CPU as long as to train on six.
-        stride=math.ceil(8 * questions / (course.size.answerer.scored_questions or 4000)),
-    )
 
 
 def above_layer(frozen: int | None) -> Callable[[Any, Any], bool]:
@@ -170,3 +167,24 @@ def above_layer(frozen: int | None) -> Callable[[Any, Any], bool]:
 
 
 TASK = helpers.Task("train-qa", Options, prepare)
+
+
+def drcd_reader(course: helpers.Course) -> Path:
+    """The folder of lesson 10a's model. If that is not there, one is trained in the same way."""
+    own = course.output / "bert-drcd-by-command"
+    for folder in course.output / "bert-drcd", own:
+        is_saved = (folder / "config.json").exists()
+        if is_saved and hasattr(toolbox.load_config(folder), "no_answer_threshold"):
+            return folder
+    corpus = helpers.load_drcd(course.size)
+
+    def prepare(options: Options, course: helpers.Course, training: Any, _: Any) -> helpers.Job:
+        return make_job(options, course, training, *corpus.split(), most_scored=100)
+
+    toolbox.say("Lesson 10a's model is not here, so one is trained now. A CPU takes 10 minutes.")
+    task = replace(TASK, prepare=prepare)
+    options = Options(out=own, evaluations=1)
+    toolbox.run_task(
+        task, options, size=course.size, devices=course.devices, data_name=corpus.source
+    )
+    return own

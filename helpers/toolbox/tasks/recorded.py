@@ -122,6 +122,7 @@ def _options_then(record: Mapping[str, Any], folder: RunFolder, size: Size | Non
             options["vocab_size"] = config["vocab_size"]
     elif "crop" in options:
         options["task"] = "train-qa"
+        options["decline"] = False
         options["layers"] = config["num_hidden_layers"]
         options["frozen_layers"] = _frozen_layers(folder, options["layers"])
         options["is_all_trained"] = options["frozen_layers"] is None

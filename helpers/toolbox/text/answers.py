@@ -45,7 +45,7 @@ def ask(
     >>> model, tokenizer = helpers.load_model(name), helpers.load_tokenizer(name)
     >>> helpers.ask(model, tokenizer, "The ship sailed in May.", "When did it sail?")
     """
-    check_contents("paragraph", context)
+    check_contents("paragraph", context, "To search files, use ask_documents.")
     check_text("question", question)
     paragraph = Paragraph(context, (Question(question),))
     return answer_questions(model, tokenizer, [paragraph], **options)[0]

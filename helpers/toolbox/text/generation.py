@@ -154,7 +154,7 @@ def check_text(name: str, text: Any) -> None:
         raise CourseError(f"The {name} has to be one text, not {text!r:.50}.")
 
 
-def check_contents(name: str, text: Any) -> None:
+def check_contents(name: str, text: Any, advice: str = "") -> None:
     """A file's name in the place of its contents would be read as a very short text."""
     check_text(name, text)
     line = text.strip()
@@ -163,7 +163,7 @@ def check_contents(name: str, text: Any) -> None:
     if os.path.exists(path) or PLAINLY_A_PATH.fullmatch(line):  # noqa: PTH110
         raise CourseError(
             f"The {name} {line!r:.80} is the name of a file or a folder. Pass the text itself: "
-            "for a file, its contents."
+            f"for a file, its contents. {advice}".strip()
         )
 
 

@@ -12,12 +12,13 @@ from helpers._checks import check_count, usable_positions
 from helpers._errors import CourseError
 from helpers.loaders import Batch, ordered_batches
 from helpers.losses import span_logits
-from helpers.spans import WindowLogits, best_span, window_starts
+from helpers.spans import WindowLogits, best_span, span_margins, window_starts
 from helpers.toolbox.data.paragraphs import Paragraph
+from helpers.toolbox.data.unanswerable import asks_for_another
 from helpers.toolbox.data.windows import EncodedQuestion, encode_questions, window_batch
 from helpers.toolbox.devices import Devices
 from helpers.toolbox.hub.vocabulary import check_fit
-from helpers.toolbox.notices import in_notebook, waiting
+from helpers.toolbox.notices import in_notebook, notice, waiting
 from helpers.toolbox.runs.memory import READING_ADVICE, advice_if_out_of_memory
 from helpers.toolbox.runs.prepared import Prepared
 
@@ -31,7 +32,7 @@ class FoundAnswer(NamedTuple):
     text: str
     start: int
     end: int
-    confidence: float  # its share of the probability of all the paragraph's spans
+    confidence: float  # its share of the probability of all the paragraph's spans, and of none
 
 
 def span_settings(paragraphs: Sequence[Paragraph], windows: Batch) -> dict[str, Any]:
@@ -47,7 +48,19 @@ def has_span_head(model: Any) -> bool:
     return hasattr(model, "qa_outputs")
 
 
-@advice_if_out_of_memory(READING_ADVICE)
+def check_span_head(model: Any) -> None:
+    if not has_span_head(model):
+        raise CourseError(f"A {type(model).__name__} has no span head. Train one with train-qa.")
+
+
+def mention_if_it_cannot_decline(model: Any) -> None:
+    if not getattr(model.config, "may_abstain", False):
+        notice(
+            "This model is not known to have learned to decline. It points at something even if "
+            "a text holds no answer, and may be sure of it. train-qa teaches a model to decline."
+        )
+
+
 def find_answers(
     model: Any,
     tokenizer: PreTrainedTokenizerFast,
@@ -72,17 +85,54 @@ def find_answers(
     >>> path = helpers.sample_path("qa_sample.json")
     >>> helpers.find_answers(model, tokenizer, helpers.read_qa(path)[:1])
     """
-    if not has_span_head(model):
-        raise CourseError(f"A {type(model).__name__} has no span head. Train one with train-qa.")
+    config = getattr(model, "config", None)
+    may_abstain = getattr(config, "may_abstain", False) if may_abstain is None else may_abstain
+    threshold = getattr(config, "no_answer_threshold", 0.0) if may_abstain else -math.inf
+    where: dict[str, Any] = {"batch_size": batch_size, "devices": devices, "strategy": strategy}
+    read = read_margins(
+        model, tokenizer, paragraphs, max_length, max_answer_tokens, may_abstain, **where
+    )
+    found = [in_characters(asked, *best_span(margins, threshold)) for asked, margins in read]
+    if not may_abstain:
+        return found
+    pairs = zip(found, ruled_out(paragraphs), strict=True)
+    return [FoundAnswer("", 0, 0, 1.0) if is_out else answer for answer, is_out in pairs]
+
+
+def ruled_out(paragraphs: Sequence[Paragraph]) -> list[bool]:
+    """For each question, whether it has no answer whatever the model finds."""
+    return [
+        asks_for_another(question.text, f"{paragraph.title}\n{paragraph.context}")
+        for paragraph in paragraphs
+        for question in paragraph.questions
+    ]
+
+
+@advice_if_out_of_memory(READING_ADVICE)
+def read_margins(
+    model: Any,
+    tokenizer: PreTrainedTokenizerFast,
+    paragraphs: Sequence[Paragraph],
+    max_length: int | None = None,
+    max_answer_tokens: int | None = None,
+    may_abstain: bool = False,
+    *,
+    batch_size: int | None = None,
+    devices: Devices | None = None,
+    strategy: str | None = None,
+) -> Iterator[tuple[EncodedQuestion, np.ndarray]]:
+    """Each question, with the margins [P,L] of its spans."""
+    check_span_head(model)
     config = model.config
     check_fit(config, tokenizer)
     if max_answer_tokens is None:
         max_answer_tokens = getattr(config, "max_answer_tokens", LONGEST_ANSWER)
     check_count("max_answer_tokens", max_answer_tokens)
-    may_abstain = getattr(config, "may_abstain", False) if may_abstain is None else may_abstain
+    has_null = may_abstain or getattr(config, "may_abstain", False)  # or else [CLS] means nothing
     length = min(max_length or tokenizer.model_max_length, usable_positions(config))
     questions = encode_questions(paragraphs, tokenizer, length)
-    windows = [(x, at) for x in questions for at in window_starts(len(x.ids), x.room)]
+    overlap = max(length // 4, max_answer_tokens)
+    windows = [(x, at) for x in questions for at in window_starts(len(x.ids), x.room, overlap)]
 
     ready = Prepared(model, strategy, devices)
     read = defaultdict(list)
@@ -97,11 +147,9 @@ def find_answers(
             if weight:
                 asked, at = windows[row]
                 own = slice(len(asked.before), asked.length(at) - len(asked.after))
-                read[id(asked)].append(WindowLogits(at, start[own], end[own], start[0] + end[0]))
-    return [
-        _in_characters(x, *best_span(read[id(x)], len(x.ids), max_answer_tokens, may_abstain))
-        for x in questions
-    ]
+                null_score = start[0] + end[0] if has_null else 0.0
+                read[id(asked)].append(WindowLogits(at, start[own], end[own], null_score))
+    return ((x, span_margins(read[id(x)], len(x.ids), max_answer_tokens)) for x in questions)
 
 
 def _by_length(
@@ -118,7 +166,7 @@ def _rows_and_span_logits(model: Any, batch: Any) -> tuple[Any, ...]:
     return batch["rows"], batch["weights"], *span_logits(model, batch)
 
 
-def _in_characters(
+def in_characters(
     asked: EncodedQuestion, span: tuple[int, int] | None, confidence: float
 ) -> FoundAnswer:
     """By offsets. Decoding the tokens would add spaces, and lose capitals and rare characters."""

@@ -172,20 +172,20 @@ def test_lesson_9b(cells):
     check(name, lesson.step, lesson.start, lesson.batch, beside=2 * bytes_of(lesson.start))
 
 
-def test_lesson_10(cells, known):
+def test_lesson_10a(cells, known):
     settings = FULL.answerer
     N = settings.batch_size
     tokens = np.zeros((N, settings.max_length), np.int32)
     examples = dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), tokens)
     examples |= dict.fromkeys(("starts", "ends", "weights"), tokens[:, 0])
     given = {"settings": settings, "N": N, "examples": examples}
-    answerer = cells("10", "Answerer").Answerer
+    answerer = cells("10a", "Answerer").Answerer
     model = outline(
         lambda: answerer(helpers.Bert(known.CHINESE_BERT, rngs=nnx.Rngs(0)), nnx.Rngs(0))
     )
     names = "span_loss is_trained batch_at steps optimizer saves bar run"
-    call = reached_by(cells, "10", names, model=model, **given)
-    check_train("10: `bert-base-chinese`", call, parts=8, beside=bytes_of(model))
+    call = reached_by(cells, "10a", names, model=model, **given)
+    check_train("10a: `bert-base-chinese`", call, parts=8, beside=bytes_of(model))
 
 
 def test_lesson_11b(cells, known):

@@ -15,15 +15,12 @@ from helpers.toolbox.commands import lessons as runner
 from tests.support import FIXTURES, PROGRAMS, as_python, main, tagged, with_solutions
 
 LESSONS = runner.find_lessons()
-WITH_FOUR_EXERCISES = [path for path in LESSONS if not path.name.startswith("10")]
-RESUMING = runner.find_lessons(["4b", "4c", "5", "10", "11b", "12"])
+RESUMING = runner.find_lessons(["4b", "4c", "5", "10a", "11b", "12"])
 LONG = [*RESUMING, *runner.find_lessons(["13"])]  # they train for minutes, on one device
 
 
 def wrong_answers(path):
     """For each exercise but the last, which is open: code that a student might well write."""
-    if path not in WITH_FOUR_EXERCISES:
-        return []
     file = FIXTURES / "wrong_answers" / f"{path.stem}.toml"
     return list(tomllib.loads(file.read_text("utf-8")).values())
 
@@ -76,7 +73,7 @@ def test_a_lesson_runs_alone_and_its_checks_take_only_right_answers(path, tmp_pa
     assert all(check.outputs and "Not tried" not in str(check.outputs) for check in checks[-2:])
 
     answers = wrong_answers(path)
-    assert not answers or (len(answers) == len(checks) // 2 - 1 and min(map(len, answers)) >= 2)
+    assert len(answers) == len(checks) // 2 - 1 and min(map(len, answers)) >= 2
     for answer, check in zip(chain(*answers), tagged(book, "raises-exception"), strict=True):
         errors = [x for x in check.outputs if x.output_type == "error"]
         assert [(x.ename, bool(x.evalue)) for x in errors] == [("AssertionError", True)], answer
@@ -170,7 +167,7 @@ def test_every_lesson_has_its_pictures_exercises_and_links_and_few_helpers(path)
         plots = [x for x in cell.get("outputs", []) if "image/png" in x.get("data", {})]
         assert len(cell.metadata.get("alt", [])) == len(plots), cell.source
     assert re.search(
-        r"lassic mistake.*## Recap.*### 1. Change it.*### 2. Build it.*### [34]. Your own",
+        r"lassic mistake.*## Recap.*### 1. Change it.*### 2. Build it.*### 4. Your own",
         prose,
         re.S,
     )

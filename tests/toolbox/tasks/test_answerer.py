@@ -8,6 +8,7 @@ import pytest
 
 import helpers
 from helpers.toolbox.sizes import SIZES
+from helpers.toolbox.tasks.declining import choose_threshold
 from helpers.toolbox.tasks.starts import reading_bert
 from tests.support import FIXTURES, main, named_tensors
 
@@ -53,6 +54,39 @@ def test_it_learns_to_answer_and_to_abstain_over_several_windows(english, tmp_pa
     for paragraph, wanted in ("good the FILM was bad", "FILM\n"), ("good and film was bad", "\n"):
         assert main(["ask", out, paragraph + " bad" * 4, "what?"]) == 0
         assert capsys.readouterr().out == wanted
+
+
+def test_it_learns_to_decline_from_data_in_which_every_question_has_an_answer(tmp_path, capsys):
+    random = np.random.default_rng(0)
+    rows = ["context,question,answer"]
+    for number in range(400):
+        answer = random.choice(["film", "food", "service", "story"])
+        sentences = [f"the {answer} was bad.", "good " * (number % 7) + "and good.", "a bad one."]
+        rows.append(f"{' '.join(random.permutation(sentences))}{' ' * number}.,what?,{answer}")
+    (tmp_path / "a.csv").write_text("\n".join(rows), "utf-8")
+    out = str(tmp_path / "model")
+    settings = ["--crop", "24", "--steps", "300", "--batch-size", "16"]
+    assert main(["train-qa", "--data", str(tmp_path / "a.csv"), "--out", out, *settings]) == 0
+    printed = capsys.readouterr().out
+    assert "Held-out questions: exact match 100.0%" in printed and "(100%) that are made" in printed
+    assert helpers.load_model(out).config.no_answer_threshold <= 0
+    for paragraph, wanted in (
+        ("the food was bad. and good.", "food\n"),
+        ("and good. a bad one.", "\n"),
+    ):
+        assert main(["ask", out, paragraph, "what?"]) == 0
+        printed = capsys.readouterr()
+        assert printed.out == wanted and "Confidence: " in printed.err
+        assert ("holds no answer" in printed.err) == (wanted == "\n")
+
+
+def test_the_threshold_is_the_highest_that_keeps_the_answers():
+    question = helpers.Question("?", (helpers.Answer("right", None),))
+    paragraphs = [helpers.Paragraph("Some words.", (question,))] * 101
+    texts = ["wrong"] + ["right"] * 100
+    assert choose_threshold(paragraphs, texts, [-9, -7, -5, -1.1] + [3] * 97) == -1.25
+    assert choose_threshold(paragraphs, texts, [-9] + [3] * 100) == 0
+    assert choose_threshold(paragraphs, texts, [-np.inf] * 9 + [-1] + [3] * 91) == -1
 
 
 def test_frozen_layers_stay_and_a_second_run_keeps_the_head(reader_folder, tmp_path, capsys):

@@ -2,7 +2,6 @@
 
 import html
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
@@ -11,13 +10,7 @@ from hypothesis import strategies as st
 
 import helpers
 from helpers import Answer, CourseError, Paragraph, Question, find_answers
-
-
-class Brackets(helpers.BertAnswerer):
-    """Points from an opening bracket to a closing one, and otherwise a little at [CLS]."""
-
-    def __call__(self, ids, *_, **__):
-        return tuple(9.0 * (ids == x) + (jnp.arange(ids.shape[1]) == 0) for x in self.brackets)
+from tests.support import pointing_at_brackets
 
 
 @pytest.fixture(scope="module")
@@ -26,10 +19,8 @@ def untrained(reader_folder):
 
 
 @pytest.fixture(scope="module")
-def brackets(untrained, reader_tokenizer):
-    model = Brackets(untrained.config, rngs=nnx.Rngs(0))
-    model.brackets = tuple(reader_tokenizer.convert_tokens_to_ids(["(", ")"]))
-    return model
+def brackets(reader_folder, reader_tokenizer):
+    return pointing_at_brackets(reader_folder, reader_tokenizer)
 
 
 @given(st.integers(0, 90), st.integers(0, 90))

@@ -60,6 +60,27 @@ def with_header(
     return replace(table, rows=rows, header=((table.header or []) + [""] * width)[:width])
 
 
+def with_plain_header(table: Table) -> Table:
+    """For a table of any columns. Its first full row is the header, if it is a row of names."""
+    if table.header is None:
+        usual = Counter(map(filled, table.rows[:2000])).most_common(1)[0][0]
+        top = next((i for i, x in enumerate(table.rows[:TITLE_ROWS]) if filled(x) >= usual), 0)
+        first = table.rows[top]
+        names = [as_text(cell) for cell in first.cells]
+        below = [row for row in table.rows[top + 1 :] if row.cells != first.cells]
+        rest = replace(table, rows=below)
+        is_data = _is_sentence(first) or any(
+            len(name) > 40 or re.match(r"\W?\d", name) or name in values_of(rest, at)
+            for at, name in enumerate(names)
+        )
+        is_named = filled(first) > 1 or bool(KNOWN_NAMES & set(map(name_key, names)))
+        if below and is_named and not is_data:
+            table = replace(rest, header=names, header_at=first.number)
+        else:
+            table = replace(table, header=[""] * max(len(row.cells) for row in table.rows))
+    return with_header(table, [], None, report=lambda _: None)
+
+
 def _with_whole_texts(table: Table, text: Sequence[Column]) -> Table:
     """If the last column is named as the text, the separators in it need no quotes."""
     width = len(table.header or min((row.cells for row in table.rows), key=len))

@@ -48,7 +48,7 @@ class Table:
     on_blanks: str = ""  # why a cell of this kind of file may be blank without looking so
     whole: list[TableRow] = field(default_factory=list)  # with the blank rows, title and header
     header_at: int | None = None  # the number of the row that the header was
-    lines: list[str] = field(default_factory=list)  # of a CSV or TSV, as they are written
+    lines: list[str] = field(default_factory=list)  # of a text, CSV or TSV, as they are written
     separator: str = ""
     is_sheet: bool = False  # typed into a grid, so that every cell is text
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from helpers._errors import CourseError
-from helpers.toolbox.data.files import MAX_SHEET_ROWS, check_size
+from helpers.toolbox.data.files import MAX_SHEET_ROWS, EmptyFileError, check_size
 from helpers.toolbox.data.tables.table import Shown, Table, TableRow, choose_split, filled, table_of
 from helpers.toolbox.notices import waiting
 
@@ -20,7 +20,7 @@ EAST_ASIAN = dict.fromkeys([*range(27, 37), *range(50, 59)], "[East Asian date]"
 EAST_ASIAN[31] = 'yyyy"年"m"月"d"日"'  # the one that is the same in Taiwan, China and Japan
 
 
-def workbook_table(path: Path, split: str | None) -> Table:
+def workbook_tables(path: Path, split: str | None, all_sheets: bool) -> list[Table]:
     import openpyxl  # here, so that lessons which read no workbook start sooner
 
     try:
@@ -39,10 +39,13 @@ def workbook_table(path: Path, split: str | None) -> Table:
     names = [name for name, rows in sheets.items() if sum(filled(row) > 1 for row in rows) > 1]
     names = names or [name for name, rows in sheets.items() if rows]
     if not names:
-        raise CourseError(f"{path} is empty. Give a file with some rows in it.")
-    name = choose_split(names, split, str(path))
+        raise EmptyFileError(f"{path} is empty. Give a file with some rows in it.")
+    names = list(sheets) if all_sheets and not split else [choose_split(names, split, str(path))]
     hint = " Merged cells and errors count as empty, as do formulas until Excel has saved the file."
-    return table_of(f"{path}, sheet {name}", "row", sheets[name], on_blanks=hint, is_sheet=True)
+    return [
+        table_of(f"{path}, sheet {name}", "row", sheets[name], on_blanks=hint, is_sheet=True)
+        for name in names
+    ]
 
 
 def _rows_of(sheet: Any, path: Path) -> list[TableRow]:
