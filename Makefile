@@ -17,7 +17,7 @@ QUICK := HF_HUB_OFFLINE=1 XLA_FLAGS="--xla_backend_optimization_level=0 $(MORE_X
 
 help:
 	@echo "make run        execute lessons 1 to 4 and train a model (SIZE=tiny for a quick try)"
-	@echo "                LESSONS=10 trains one that answers questions, and LESSONS= runs them all"
+	@echo "                LESSONS=10a trains one that answers questions, and LESSONS= runs them all"
 	@echo "make lab        open the lessons in JupyterLab"
 	@echo "make fetch      download every model and data set, to work offline"
 	@echo "make site       render the course as web pages, in site/html"
@@ -37,7 +37,7 @@ help:
 
 run: announce $(VENV)/installed
 	@$(BIN)/python -m helpers run $(LESSONS) $(if $(SIZE),--size $(SIZE))
-	@$(if $(filter 10,$(or $(LESSONS),10)),:,echo "For a model that answers DRCD's questions: make run LESSONS=10")
+	@$(if $(filter 10 10a 10b,$(or $(LESSONS),10)),:,echo "For a model that answers DRCD's questions: make run LESSONS=10a")
 
 lab: $(VENV)/installed
 	COURSE_OUTPUT="$${COURSE_OUTPUT:-$(CURDIR)/outputs}" $(BIN)/python -m jupyterlab

@@ -1,4 +1,4 @@
-"""A recipe for answering DRCD, trained by us or by PyTorch on the same batches: docs/results.md."""
+"""A reader that never declines, trained by us or PyTorch on the same batches: docs/results.md."""
 
 import argparse
 import resource

@@ -67,7 +67,7 @@ def training(config: Any, strategy: str | None, **options: Any) -> Callable[[lis
 
 
 def answering(devices: list[Any], config: Any = CHINESE_BERT) -> Lowered:
-    """Lesson 10's training step, in the parts that `train` would take it in on a small chip."""
+    """Lesson 10a's training step, in the parts that `train` would take it in on a small chip."""
     model = nnx.eval_shape(lambda: helpers.BertAnswerer(config, rngs=nnx.Rngs(0)))
     size, ready = FULL.answerer, Prepared(model, None, devices)
     tokens = np.zeros((size.batch_size, size.max_length), np.int32)

@@ -1,4 +1,4 @@
-"""The step of lesson 10's answering model, whose lower layers are frozen, against PyTorch."""
+"""The step of lesson 10a's answering model, whose lower layers are frozen, against PyTorch."""
 
 import numpy as np
 import steps

@@ -41,6 +41,7 @@ from .tasks.keeping import replay_sequences as replay_sequences
 from .tasks.keeping import with_replay as with_replay
 from .tasks.starts import chat_model_for as chat_model_for
 from .tasks.starts import choose_start as choose_start
+from .tasks.starts import documents_stand_in as documents_stand_in
 from .tasks.starts import load_chat_model as load_chat_model
 from .tasks.starts import load_classifier as load_classifier
 from .tasks.starts import reading_bert as reading_bert

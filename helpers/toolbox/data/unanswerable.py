@@ -12,6 +12,7 @@ NUMBERED = [
     re.compile(r"\b(first|second|third|fourth|fifth|sixth|seventh|eighth|ninth|tenth) (\w+)"),
     re.compile(r"(?<![0-9])((?:1[5-9]|20)[0-9]{2})(?![0-9s]|年代)()"),
 ]
+YEARS = re.compile(r"([12][0-9]{3})\D{0,8}?(?:[-–—~～至到]|to|until|and) ?([12][0-9]{3})")
 
 
 def unanswerable_from(paragraphs: Sequence[Paragraph]) -> list[Paragraph]:
@@ -37,6 +38,8 @@ def asks_for_another(question: str, text: str) -> bool:
     One token then tells the two apart, which a reader that has trained briefly overlooks.
     """
     text = text.lower()
+    for first, last in YEARS.findall(text):  # "1993 to 2001" speaks of 1995 too
+        text += "".join(f" {year}" for year in range(int(first), int(last)))
     for pattern in NUMBERED:
         for number, thing in pattern.findall(question.lower()):
             if number not in text and any(x == thing for _, x in pattern.findall(text)):

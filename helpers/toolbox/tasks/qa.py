@@ -184,6 +184,8 @@ def drcd_reader(course: helpers.Course) -> Path:
     toolbox.say("Lesson 10a's model is not here, so one is trained now. A CPU takes 10 minutes.")
     task = replace(TASK, prepare=prepare)
     options = Options(out=own, evaluations=1)
+    if course.size.name == "tiny":
+        options = options.with_defaults(base=toolbox.documents_stand_in())
     toolbox.run_task(
         task, options, size=course.size, devices=course.devices, data_name=corpus.source
     )

@@ -90,6 +90,12 @@ def reading_bert(size: Size, texts: Sequence[str]) -> str:
     return CHINESE_BERT if is_chinese(texts) else ENGLISH_BERT
 
 
+def documents_stand_in() -> str:
+    """For `tiny`: an untrained reader that knows the characters of the sample documents too."""
+    names = [f"documents_zh/{file.name}" for file in sample_path("documents_zh").iterdir()]
+    return _make_stand_in(["qa_sample.json", *names], "untrained-documents-reader")
+
+
 def _make_stand_in(samples: Sequence[str] = SAMPLES, name: str = "untrained-bert") -> str:
     text = " ".join(sample_path(file).read_text("utf-8") for file in samples).lower()
     letters = sorted(set(text + "".join(map(chr, range(33, 127)))) - set(" \t\n"))

@@ -91,4 +91,5 @@ def test_every_model_that_a_default_chooses_is_fetched(size, monkeypatch):
     if size == "full":
         course = SimpleNamespace(size=SIZES[size])
         chosen |= {defined_in_lesson(x, "source", course=course).source for x in ("12", "13")}
+    chosen.add("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2")  # lesson 10b's
     assert fetched == chosen | {"HuggingFaceTB/SmolLM2-135M-Instruct"}  # lesson 11a's, at any size
