@@ -6,6 +6,7 @@ import random
 import re
 import tempfile
 import time
+import timeit
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -82,7 +83,7 @@ def by_size(ask: Any, train: Paragraphs, held_out: Paragraphs) -> None:
     sentences = [x for p in train for x in re.findall("[^。]+。", p.context)]
     draw = partial(random.Random(0).sample, sentences, 7)
     own = held_out[0]
-    for count in 1, 10_000:
+    for count in 1, 10_400:  # some are short, and are joined
         others = [helpers.Paragraph("".join(draw()), title=str(n // 20)) for n in range(count - 1)]
         start = time.perf_counter()
         documents = as_documents([own, *others])
@@ -94,13 +95,18 @@ def by_size(ask: Any, train: Paragraphs, held_out: Paragraphs) -> None:
             ask(documents, question.text)
             times.append(time.perf_counter() - before)
         median = sorted(times)[len(times) // 2]
-        print(f"{documents}: {indexed - start:.1f} s to index, {median:.2f} s to answer")
+        search = timeit.timeit(partial(documents.search, own.questions[0].text), number=20) / 20
+        print(
+            f"{documents}: {indexed - start:.1f} s to index, and {median:.2f} s to answer, of "
+            f"which {1000 * search:.0f} ms is the search."
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("reader", help="the folder of lesson 10a's model, or of train-qa's")
     parser.add_argument("--sample", choices=["en", "zh"], help="only ask the course's own folder")
+    parser.add_argument("--times", action="store_true", help="only time a small and a large index")
     arguments = parser.parse_args()
     size = helpers.setup("laptop", simulate=False).size
     model = helpers.load_model(arguments.reader)
@@ -109,7 +115,9 @@ def main() -> None:
         on_samples(ask, arguments.sample)
         return
     train, held_out = helpers.load_drcd(size).split()
-    by_size(ask, train, held_out)
+    if arguments.times:
+        by_size(ask, train, held_out)
+        return
     remember_readings()
     on_drcd(ask, train, held_out)
 

@@ -23,6 +23,9 @@ SENTENCE = re.compile(
     re.MULTILINE,
 )
 SEAM_IN_CHINESE = re.compile(r"(?<=[\u3000-\u9fff\uff00-\uffef])\n(?=[\u3000-\u9fff\uff00-\uffef])")
+# Of a file with too few lines to show its width, those that end in the middle of a sentence.
+WRAP_IN_ENGLISH = re.compile(r"(?<=.{40}[\w,])\n(?=[a-z])")
+WRAP_IN_CHINESE = re.compile(r"(?<=.{20}[\u3400-\u9fff，、])\n(?=[\u3400-\u9fff])")
 
 
 class Sentence(NamedTuple):
@@ -39,7 +42,9 @@ def sections_of(path: Path, reading: Reading) -> Iterator[Section]:
         return
     for table in tables_in(path, reading, one_column=True, is_prose=True, all_sheets=True):
         if table.unit == "paragraph":
-            yield "", list(_with_lines([row.cells[0] for row in table.rows], table.lines, 1))
+            texts = [WRAP_IN_ENGLISH.sub(" ", row.cells[0]) for row in table.rows]
+            texts = [WRAP_IN_CHINESE.sub("", text) for text in texts]
+            yield "", list(_with_lines(texts, table.lines, 1))
         elif table.rows:
             yield from _row_sections(with_plain_header(table), path)
 
@@ -128,11 +133,12 @@ def _row_sections(table: Table, path: Path) -> Iterator[Section]:
     # A header with no known name, above no number, may be the first row of a table that has none.
     is_surely_header = bool(found) or bool(re.search(r"\d", str(table.rows[0].cells)))
     above = [row for row in table.whole if row.number < table.rows[0].number]
+    caption = [as_text(x) for row in above if row.number != table.header_at for x in row.cells]
     for row in above:  # a title or a note, which the table's columns do not describe
         if row.number != table.header_at or not is_surely_header:
             yield "", [sentences_of(row, [""] * len(row.cells), row.cells)]
     for row in table.rows:
-        title = " ".join(as_text(row.cells[at]) for at in titles)
+        title = " ".join(filter(None, [*caption, *(as_text(row.cells[at]) for at in titles)]))
         sentences = sentences_of(row, names, [row.cells[at] for at in used])
         key = title, *(sentence.text for sentence in sentences)
         if key not in seen:

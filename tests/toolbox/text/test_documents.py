@@ -129,6 +129,11 @@ def test_no_character_is_lost_and_each_sentence_is_at_its_line(tmp_path_factory,
     assert seen == "".join(text.split())
 
 
+def test_a_wrapped_sentence_is_whole():
+    found = sentences_in(helpers.sample_path("documents_en/care.txt"))
+    assert ("A full charge takes five hours.", "line 7") in found
+
+
 def test_markdown_reads_as_its_page_does(tmp_path):
     lines = [
         "# 書",
@@ -169,6 +174,7 @@ def test_every_sheet_and_every_cell_of_a_workbook_is_read(tmp_path):
         ("Title: pot; Count: 3", "sheet Stock, row 3"),
         ("Title: pan; Count: 4", "sheet Stock, row 4"),
     ]
+    assert read_documents(tmp_path).passages[-1].title == "Spring list pan"
 
 
 def test_a_table_without_a_header_keeps_its_first_row(tmp_path):
