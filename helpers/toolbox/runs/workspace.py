@@ -80,10 +80,13 @@ class Workspace:
         if size in self.sizes and any(map(self._is_in_place, WAITS)):
             return
         self.sizes.add(size)
-        self.place = self._take(max(self.sizes) * 11 // 10)  # with room for small allocations
         self.give_back()
-        # A block goes to the smallest gap that fits, so fill the gaps on both sides of its place.
-        # They can be a little smaller than the sizes that we are told.
+        # An allocation goes to the smallest gap that fits. So small ones get a gap of their own,
+        # fenced off from the block's place. With none, they would push the block on at every step.
+        spare = self._take(max(self.sizes) // 10)
+        self.plugs.append(self._take(max(self.sizes) // 10))
+        self.place = self._take(max(self.sizes))
+        # And the block gets no other gap. One can be a little smaller than the size we are told.
         heap_end = self.libc.sbrk(ctypes.c_ssize_t(0))  # what goes past it was in no gap
         for wanted in sorted((size * 9 // 10 for size in self.sizes), reverse=True):
             gap = self._take(wanted)
@@ -92,6 +95,7 @@ class Workspace:
                 gap = self._take(wanted)
             self._free(gap)
         self._free(self.place)
+        self._free(spare)
 
     def _is_in_place(self, wait: float) -> bool:
         time.sleep(wait)

@@ -61,8 +61,9 @@ def test_without_simulated_devices_steps_keep_their_memory_and_their_results():
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the settings are glibc's")
-def test_a_gap_in_the_heap_does_not_draw_the_working_memory_from_its_place():
-    first, *later = json.loads(python(PROGRAMS / "gaps_in_the_heap.py", LD_PRELOAD=""))
+@pytest.mark.parametrize("heap", ["gaps", "clutter"])
+def test_an_awkward_heap_does_not_move_the_working_memory_from_its_place(heap):
+    first, *later = json.loads(python(PROGRAMS / "awkward_heap.py", heap, LD_PRELOAD=""))
     assert max(later) < 0.2 * first
 
 

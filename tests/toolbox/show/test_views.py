@@ -73,7 +73,8 @@ def test_plots_draw_chinese_on_a_machine_with_no_font_for_it(monkeypatch, caplog
 
 
 def test_the_font_has_every_character_of_the_samples():
-    text = "".join(path.read_text("utf-8") for path in helpers.sample_path("").iterdir())
+    samples = [path for path in helpers.sample_path("").rglob("*") if path.is_file()]
+    text = "".join(path.read_text("utf-8") for path in samples)
     usual = font_manager.findfont("DejaVu Sans")
     known = TTFont(fonts.FONT).getBestCmap() | TTFont(usual).getBestCmap()
     assert [x for x in set(text) if x > "~" and ord(x) not in known] == []
