@@ -30,7 +30,7 @@ help:
 	@echo "make test-bf16  the solved lessons, on a CPU device that rounds every product as a TPU does"
 	@echo "make test-transformers4  exchange all four formats with transformers 4 (Python 3.11)"
 	@echo "make test-ollama  import saved chat models into Ollama, and compare the replies (Linux)"
-	@echo "make bench      time the training against PyTorch and others (Python 3.11, 90 minutes)"
+	@echo "make bench      time the training against PyTorch and others (Python 3.11, 2 hours)"
 	@echo "make tpu-check  compile the full-size steps for TPUs, with no TPU (Linux, 20 minutes)"
 	@echo "make lint       ruff and mypy"
 	@echo "make outputs    run the lessons at size laptop and store their outputs in notebooks/"
@@ -89,8 +89,10 @@ test-ollama: $(VENV)/installed .venv-ollama/bin/ollama
 	HF_HUB_OFFLINE=1 PATH="$(CURDIR)/.venv-ollama/bin:$$PATH" unshare --net --map-root-user \
 		sh -c 'ip link set lo up && $(PYTEST) tests/ollama'
 
-bench: $(VENV)/installed-dev .venv-transformers4/installed
-	$(BIN)/python benchmarks/speed/main.py $(ONLY) --flax-python .venv-transformers4/bin/python
+bench: $(VENV)/installed-dev .venv-transformers4/installed .venv-ollama/bin/ollama
+	$(BIN)/python -m pip install -q -r benchmarks/speed/requirements.txt
+	$(BIN)/python benchmarks/speed/main.py $(ONLY) --flax-python .venv-transformers4/bin/python \
+		--ollama .venv-ollama/bin/ollama
 
 tpu-check: $(TPU_VENV)/installed-tpu
 	$(TPU_VENV)/bin/python benchmarks/tpu_check.py $(ONLY)

@@ -54,7 +54,7 @@ def ours(recipe: Recipe, train: Any, steps: int, seed: int) -> Predict:
     model = helpers.load_model(recipe.name, labels=train.features["label"].names, seed=seed)
     tokenizer = helpers.load_tokenizer(recipe.name)
     examples = helpers.encode_examples(train, tokenizer, recipe.max_length)
-    batches = helpers.grouped_batches(examples, recipe.batch_size, seed)
+    batches = helpers.packed_batches(examples, recipe.batch_size, seed)
     optimizer = helpers.make_optimizer(recipe.rate, steps)
     run = helpers.train(model, helpers.classifier_loss, batches, optimizer, steps, seed=seed)
     return lambda data: helpers.predict(

@@ -42,6 +42,7 @@ from .toolbox.data.lesson_data import load_drcd as load_drcd
 from .toolbox.data.lesson_data import load_pairs as load_pairs
 from .toolbox.data.lesson_data import load_poems as load_poems
 from .toolbox.data.lesson_data import load_reviews as load_reviews
+from .toolbox.data.packing import packed_batches as packed_batches
 from .toolbox.data.paragraphs import Answer as Answer
 from .toolbox.data.paragraphs import Paragraph as Paragraph
 from .toolbox.data.paragraphs import Question as Question

@@ -2,7 +2,7 @@
 
 With a few options it is also DistilBERT, RoBERTa and XLM-RoBERTa.
 
-Shapes: B sequences, T tokens, D width, H heads, K = D / H, C classes.
+Shapes: B sequences, T tokens, D width, H heads, K = D / H, C classes, N texts in a packed row.
 """
 
 import math
@@ -78,6 +78,14 @@ class BertLayer(nnx.Module):
         return self.out_proj(heads.transpose(0, 2, 1, 3).reshape(B, T, D))
 
 
+def unpack(text_starts: Array, T: int) -> tuple[Array, Array]:  # [B,N]
+    """For rows of several texts: each token's position [B,T], and who shares its text [B,T,T]."""
+    columns = jnp.arange(T)
+    starts = text_starts[:, None, :]  # [B,1,N]
+    own_start = jnp.where(starts <= columns[:, None], starts, 0).max(axis=-1)  # [B,T]
+    return columns - own_start, own_start[:, :, None] == own_start[:, None, :]
+
+
 class Bert(BlockStack):
     """The encoder. Every token sees the whole sequence, to its left and to its right."""
 
@@ -104,28 +112,35 @@ class Bert(BlockStack):
         attention_mask: Any = None,  # [B,T]: 0 for padding, which goes on the right
         token_type_ids: Any = None,  # [B,T]: 1 in the second text of a pair
         *,
+        text_starts: Any = None,  # [B,N]: if a row holds several texts, the column of each
         dropout_keys: Array | None = None,  # [B]: without them there is no dropout
     ) -> BertOutput:
-        """Its `last_hidden_state` [B,T,D] and its `pooler_output` [B,D]."""
+        """Its `last_hidden_state` [B,T,D] and its `pooler_output` [B,D], or [B,N,D] if packed."""
         ids = jnp.asarray(input_ids)
         types = jnp.zeros_like(ids) if token_type_ids is None else jnp.asarray(token_type_ids)
         is_real = jnp.ones_like(ids) if attention_mask is None else jnp.asarray(attention_mask)
         self.check_batch({"input_ids": ids, "token_type_ids": types})
+        positions = jnp.arange(ids.shape[1])
+        mask = is_real[:, None, :] > 0  # [B,1,T]: the same for every query
+        first_tokens: Any = jnp.s_[:, 0]
+        if text_starts is not None:
+            positions, is_same_text = unpack(jnp.asarray(text_starts), ids.shape[1])
+            mask &= is_same_text
+            first_tokens = jnp.arange(len(ids))[:, None], text_starts
 
         x = self.tokens(ids)
         if self.config.pad_token_id is not None:  # as in PyTorch, its embedding is not trained
             x = jnp.where(ids[..., None] == self.config.pad_token_id, jax.lax.stop_gradient(x), x)
         if self.token_types:
             x = x + self.token_types(types)
-        x = x + self.positions(first_position(self.config) + jnp.arange(ids.shape[1]))
+        x = x + self.positions(first_position(self.config) + positions)
         x = dropout(
             self.embedding_norm(x), self.config.hidden_dropout_prob, fold_in(dropout_keys, 0)
         )
-        mask = is_real[:, None, :] > 0  # [B,1,T]: the same for every query
         for number, layer in enumerate(self.layers, 1):
             x = self.run_block(layer, x, mask, fold_in(dropout_keys, number))
         activation = ACTIVATIONS[getattr(self.config, "pooler_act", "tanh")]
-        return BertOutput(x, activation(self.pooler(x[:, 0])) if self.pooler else None)
+        return BertOutput(x, activation(self.pooler(x[first_tokens])) if self.pooler else None)
 
     def check_batch(self, batch: Mapping[str, Any]) -> None:
         check_tokens(self.config, {"input_ids": batch["input_ids"]})
@@ -156,12 +171,13 @@ class BertClassifier(nnx.Module):
         attention_mask: Any = None,
         token_type_ids: Any = None,
         *,
+        text_starts: Any = None,
         dropout_keys: Array | None = None,
     ) -> Array:
-        """Logits [B,C]."""
-        _, pooled = self.bert(
-            input_ids, attention_mask, token_type_ids, dropout_keys=fold_in(dropout_keys, 0)
-        )
+        """Logits [B,C], or [B,N,C] for packed rows."""
+        inputs = input_ids, attention_mask, token_type_ids
+        keys = fold_in(dropout_keys, 0)
+        _, pooled = self.bert(*inputs, text_starts=text_starts, dropout_keys=keys)
         rate = self.config.classifier_dropout
         rate = self.config.hidden_dropout_prob if rate is None else rate
         return self.classifier(dropout(pooled, rate, fold_in(dropout_keys, 1))).astype(jnp.float32)

@@ -46,7 +46,8 @@ class LoRALinear(nnx.Linear):
 
     def base(self) -> nnx.Linear:
         """The layer as it was without LoRA. It shares this one's weights."""
-        layer = nnx.Linear(*self.kernel.shape, kernel_init=nnx.initializers.zeros, rngs=nnx.Rngs(0))
+        inputs, outputs = self.kernel.shape[-2:]
+        layer = nnx.Linear(inputs, outputs, kernel_init=nnx.initializers.zeros, rngs=nnx.Rngs(0))
         layer.kernel = self.kernel
         layer.bias = self.bias
         layer.use_bias = self.use_bias

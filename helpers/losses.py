@@ -51,15 +51,16 @@ def lm_loss(
 
 def classifier_loss(model: Any, batch: Any, dropout_keys: Array | None = None) -> Sums:
     """The cross-entropy of each example's label, summed, and the number of real examples."""
-    logits = class_logits(model, batch, dropout_keys)  # [B,C]
+    logits = class_logits(model, batch, dropout_keys)  # [B,C], or [B,texts,C] for packed rows
     losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch["labels"])  # [B]
     return {"loss": jnp.sum(losses * batch["weights"]), "count": jnp.sum(batch["weights"])}
 
 
 def class_logits(model: Any, batch: Any, dropout_keys: Array | None = None) -> Array:
     inputs = batch["input_ids"], batch["attention_mask"], batch["token_type_ids"]
-    logits = model(*inputs, dropout_keys=dropout_keys)
-    if getattr(logits, "ndim", None) != 2:
+    packing = {"text_starts": batch["text_starts"]} if "text_starts" in batch else {}
+    logits = model(*inputs, dropout_keys=dropout_keys, **packing)
+    if getattr(logits, "ndim", None) != (3 if packing else 2):
         raise CourseError("This model gives no class scores. Load it with labels=[...].")
     return logits.astype(jnp.float32)
 

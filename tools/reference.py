@@ -38,7 +38,8 @@ GROUPS = {
     "Writing and scoring text": "generate stream filter_logits playground sliding_perplexity "
     "score_texts Trigram",
     "Classifying": "read_labelled train_classifier classify score_labels predict load_reviews "
-    "load_pairs encode_examples grouped_batches sorted_batches classifier_loss",
+    "load_pairs encode_examples grouped_batches packed_batches sorted_batches "
+    "classifier_loss",
     "Answering questions": "ask answer_questions find_answers score_answers guess_answers "
     "training_windows span_loss answer_box read_documents ask_documents documents_box drcd_reader",
     "Chats and LoRA": "read_chats chat chat_blocks add_lora merge_lora save_adapter load_adapter",

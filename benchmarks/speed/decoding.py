@@ -1,12 +1,15 @@
-"""`helpers.generate` against PyTorch's `generate`: greedy, float32, on the CPU.
+"""`helpers.generate` against PyTorch's `generate` and Ollama: greedy, float32, on the CPU.
 
-Both go from texts to texts: prompts of 32 tokens, and 64 new ones. They take turns in one process,
-so that a busy machine slows both. The first call, in which ours compiles, is reported apart.
+All go from texts to texts: prompts of 32 tokens, and 64 new ones. They take turns, so that a busy
+machine slows them alike. The first call, in which ours compiles, is reported apart.
 """
 
+import operator
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,7 +18,9 @@ import torch
 import transformers
 import work
 from flax import nnx
-from turns import heading, row, spread
+from in_ollama import KINDS, NO_NETWORK
+from to_gguf import write_gguf
+from turns import Worker, heading, row, spread
 
 import helpers
 
@@ -36,7 +41,7 @@ def reading_rate(matrix: jax.Array) -> float:
     return 8 * matrix.nbytes / min(seconds)
 
 
-def compare(name: str, batch_size: int, rounds: int) -> None:
+def compare(name: str, batch_size: int, rounds: int, ollama: dict[str, str] | None) -> None:
     # Without an end token, both sides write all of the new tokens.
     ours, tokenizer = helpers.load_model(name, eos_token_id=None), helpers.load_tokenizer(name)
     theirs = transformers.AutoModelForCausalLM.from_pretrained(
@@ -62,27 +67,39 @@ def compare(name: str, batch_size: int, rounds: int) -> None:
     # Each new token reads all of the weights.
     size = sum(x.nbytes for x in jax.tree.leaves(nnx.state(ours)))
     matrix = jax.numpy.ones((size // 4096, 1024))
-    turns = [
-        (timed(in_jax)[0], timed(in_pytorch)[0], NEW_TOKENS * size / reading_rate(matrix))
-        for _ in range(rounds)
-    ]
-    medians = (f"{statistics.median(side):.2f}" for side in zip(*turns, strict=True))
-    lead, short = spread([they / we for we, they, _ in turns]), name.partition("/")[2]
-    row(short, batch_size, *medians, lead, f"{first:.1f}")
+    entrants = {"Ours": lambda: timed(in_jax)[0], "PyTorch": lambda: timed(in_pytorch)[0]}
+    entrants["Reading the weights"] = lambda: NEW_TOKENS * size / reading_rate(matrix)
+    if ollama:
+        job = ollama | {"prompts": prompts, "tokens": NEW_TOKENS}
+        worker = Worker("in_ollama.py", under=NO_NETWORK, **job)
+        entrants |= {f"Ollama, {kind}": partial(ollamas_turn, worker, kind) for kind in KINDS}
+    turns = [{who: seconds() for who, seconds in entrants.items()} for _ in range(rounds)]
+    title = f"{name}, {batch_size} x {NEW_TOKENS} tokens. Our first call took {first:.1f} s."
+    heading(title, "", "Seconds", "Our lead")
+    for who in entrants:
+        lead = "" if who == "Ours" else spread([turn[who] / turn["Ours"] for turn in turns])
+        row(who, f"{statistics.median(turn[who] for turn in turns):.2f}", lead)
+    if ollama:
+        worker.close()
+        same = (sum(map(operator.eq, worker.facts[f"{x} texts"], our_texts)) for x in KINDS)
+        print(f"\nOllama's texts that are the same as ours: {dict(zip(KINDS, same, strict=True))}")
 
 
-def against_pytorch(rounds: int) -> None:
+def ollamas_turn(worker: Worker, kind: str) -> float:
+    worker.take_turn(1)
+    return worker.facts[kind]
+
+
+def against_peers(rounds: int, program: str | None, scratch: str) -> None:
     transformers.logging.disable_progress_bar()
-    columns = (
-        "Model",
-        "Prompts",
-        "Ours",
-        "PyTorch",
-        "Reading the weights",
-        "Our lead",
-        "Our first call",
-    )
-    heading(f"Seconds to write {NEW_TOKENS} tokens", *columns)
+    ollama = None
+    if program:
+        ollama = {"program": str(Path(program).resolve()), "home": scratch}
+        tokenizer = helpers.load_tokenizer(work.SMOLLM2)
+        folder = Path(scratch, "for-gguf")
+        helpers.save_model(helpers.load_model(work.SMOLLM2), folder, tokenizer=tokenizer)
+        for kind in KINDS:
+            write_gguf(folder, Path(scratch, f"{kind}.gguf"), kind)
     for name in work.DISTILGPT2, work.SMOLLM2:
         for batch_size in (1, 8):
-            compare(name, batch_size, rounds)
+            compare(name, batch_size, rounds, ollama if name == work.SMOLLM2 else None)

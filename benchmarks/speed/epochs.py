@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import torch
 import work
 from steps import in_pytorch, loop_share
+from transformers.trainer_pt_utils import get_length_grouped_indices
 from turns import Worker, alternate, heading, row
 
 import helpers
@@ -34,8 +36,11 @@ def against_pytorch(name: str, scratch: str) -> None:
     steps = work.steps_in_epoch(examples)
     order = np.random.default_rng(0).permutation(len(examples))
     shuffled = [padded(examples, x) for x in np.split(order, np.arange(1, steps) * work.BERT_ROWS)]
-    ours = list(map(helpers.grouped_batches(examples, work.BERT_ROWS), range(steps)))
-    grouped = [padded(examples, batch["rows"][batch["weights"] > 0]) for batch in ours]
+    ours = list(map(helpers.packed_batches(examples, work.BERT_ROWS), range(steps)))
+    # As `Trainer` does when it is told to group by length. By default it only shuffles.
+    seeded = torch.Generator().manual_seed(0)
+    order = get_length_grouped_indices(examples.lengths.tolist(), work.BERT_ROWS, generator=seeded)
+    grouped = [padded(examples, x) for x in np.split(order, np.arange(1, steps) * work.BERT_ROWS)]
 
     same, rates = {"model": MODELS[name], "dropout": True}, work.rates(steps)
     workers = {  # the second finds on the disk what the first has just compiled
@@ -46,14 +51,14 @@ def against_pytorch(name: str, scratch: str) -> None:
     }
     alternate(workers, map(len, np.array_split(range(steps), TURNS)))
 
-    columns = "Tokens a row", "Seconds", "Compiling", "Our lead", "Run again", "Without compiling"
+    columns = "Tokens a step", "Seconds", "Compiling", "Our lead", "Run again", "Without compiling"
     heading(f"An epoch of SST-2, {MODELS[name]}, {steps} steps", "", *columns, "Peak GB")
     first, again = workers["Ours"], workers["Ours, run again"]
     our_times = sum(first.seconds), sum(again.seconds), sum(first.seconds) - _compiling(first)
     for (who, worker), batches in zip(
         workers.items(), (ours, ours, grouped, grouped, shuffled), strict=True
     ):
-        length, total = np.mean([len(x["input_ids"][0]) for x in batches]), sum(worker.seconds)
+        length, total = np.mean([np.size(x["input_ids"]) for x in batches]), sum(worker.seconds)
         leads = ["" if batches is ours else f"{total / x:.2f}" for x in our_times]
         peak = f"{worker.facts['peak'] / 1e9:.2f}"
         row(who, f"{length:.0f}", f"{total:.1f}", f"{_compiling(worker):.1f}", *leads, peak)

@@ -28,6 +28,7 @@ def main(
     shape: Any = None,
     profile: bool = False,
     adapter: str = "",
+    pairs: Any = None,  # for DPO, with an adapter
     frozen: int | None = None,  # layers of a model that points at answers
     simulate: bool = False,
     **options: Any,
@@ -37,7 +38,13 @@ def main(
     if adapter:
         start = helpers.load_adapter(helpers.load_model(model), adapter)
         loss = partial(helpers.lm_loss, most_scored=work.REPLY_TOKENS)  # as in `train-chat`
-        batch_at, options["trainable"] = work.chat_batches(*shape), nnx.LoRAParam
+        options |= {"trainable": nnx.LoRAParam, "scan": True}
+        if pairs:
+            most_scored = 2 * len(pairs[0]["chosen_ids"])
+            loss = partial(helpers.dpo_loss, sft_weight=0.0, most_scored=most_scored)
+            batch_at = ([work.pair_rows(pairs)] * steps).__getitem__
+        else:
+            batch_at = work.chat_batches(*shape)
     elif frozen is not None:
         from helpers.toolbox.tasks.qa import above_layer
 
@@ -48,7 +55,7 @@ def main(
         batch_at = work.text_batches(*shape)
     else:
         start, loss = helpers.load_model(model, labels=["bad", "good"]), helpers.classifier_loss
-        batch_at = helpers.grouped_batches(work.sst2(model), work.BERT_ROWS)
+        batch_at = helpers.packed_batches(work.sst2(model), work.BERT_ROWS)
     clock, as_it_is = Clock(), fitted_step
     clock.notes = {"inside": [], "compiling": [], "splits": []}
 

@@ -1,6 +1,5 @@
 """The step of lesson 10a's answering model, whose lower layers are frozen, against PyTorch."""
 
-import numpy as np
 import steps
 import work
 from turns import Worker, alternate
@@ -23,6 +22,5 @@ def against_pytorch(rounds: int, scratch: str) -> None:
     workers = {"Ours": Worker("in_helpers.py", **same, steps=count, shape=shape)}
     workers |= steps.in_pytorch("PyTorch", **same, batches=theirs, rates=work.rates(count))
     alternate(workers, [1] * count)
-    for worker in workers.values():
-        np.testing.assert_allclose(worker.losses, workers["Ours"].losses, rtol=1e-3)
+    steps.check_losses(workers)
     steps.table(f"Span training, {shape[0]} x {shape[1]}", workers, shape)

@@ -23,6 +23,13 @@ def in_pytorch(name: str, **job: Any) -> dict[str, Worker]:
     }
 
 
+def check_losses(workers: dict[str, Worker], tolerance: float = 1e-3) -> None:
+    """The proof that all have done the same work."""
+    first, *others = workers.values()
+    for worker in others:
+        np.testing.assert_allclose(worker.losses, first.losses, rtol=tolerance)
+
+
 def flops(model: Any, rows: int, tokens: int) -> int:
     """Those in matrix products: forward, and twice that backward. Masked scores count too."""
     config = model.config
@@ -49,9 +56,8 @@ def against_peers(shapes: list[Any], rounds: int, flax_python: str | None, scrat
             limits = {name: Worker("matmul.py", library=name) for name in ("jax", "torch")}
             alternate(workers | limits, [1] * steps)
             ours = workers["Ours"]
-            if not dropout:  # the proof that all have done the same work
-                for worker in workers.values():
-                    np.testing.assert_allclose(worker.losses, ours.losses, rtol=1e-3)
+            if not dropout:
+                check_losses(workers)
 
             title = f"DistilGPT-2, {shape[0]} x {shape[1]}, dropout {'on' if dropout else 'off'}"
             table(title, workers, shape)

@@ -56,6 +56,7 @@ class Worker:
         script: str,
         python: str = sys.executable,
         cache: str | None = None,
+        under: Sequence[str] = (),  # a command that starts it
         variables: Mapping[str, str] | None = None,
         **job: Any,
     ) -> None:
@@ -67,7 +68,7 @@ class Worker:
         variables = dict.fromkeys(caches, cache or str(folder / "compiled")) | (variables or {})
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(
-                [python, Path(__file__).with_name(script), folder / "job.json"],
+                [*under, python, Path(__file__).with_name(script), folder / "job.json"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

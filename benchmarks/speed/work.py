@@ -8,6 +8,7 @@ import numpy as np
 
 import helpers
 from helpers.optimizer import make_schedule
+from helpers.preferences import Pair
 from helpers.toolbox.data.examples import Examples
 from helpers.toolbox.folders import data_folder
 from helpers.toolbox.sizes import SIZES
@@ -39,6 +40,27 @@ def chat_batches(rows: int, tokens: int) -> Callable[[int], Any]:
         return batch | ids | {"weights": batch["weights"] * is_reply}
 
     return batch_at
+
+
+def preferences(rows: int, prompt: int, reply: int) -> list[dict[str, list[int]]]:
+    """Pairs of random tokens, with TRL's names for their parts."""
+    random = np.random.default_rng(0)
+    lengths = {"prompt_ids": prompt, "chosen_ids": reply, "rejected_ids": reply}
+    return [
+        {name: random.integers(20, 49_152, length).tolist() for name, length in lengths.items()}
+        for _ in range(rows)
+    ]
+
+
+def pair_rows(pairs: list[dict[str, list[int]]]) -> Any:
+    """The same pairs, as one of our batches."""
+
+    def tokens(prompt: list[int], reply: list[int]) -> helpers.Tokens:
+        return helpers.Tokens(prompt + reply, [False] * len(prompt) + [True] * len(reply))
+
+    replies = "chosen_ids", "rejected_ids"
+    ours = [Pair(*(tokens(pair["prompt_ids"], pair[x]) for x in replies)) for pair in pairs]
+    return helpers.pair_rows(ours, max(pair.length for pair in ours))
 
 
 def span_batches(rows: int, tokens: int) -> Callable[[int], Any]:

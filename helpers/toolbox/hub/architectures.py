@@ -392,4 +392,13 @@ def _is_of(architecture: Architecture, module: Any) -> bool:
 
 def abstract_model(head: Head, config: Any) -> Any:
     """A model of shapes only: random weights would cost time, and could hide a missing tensor."""
-    return nnx.eval_shape(lambda: head.model_class(config, rngs=nnx.Rngs(0)))
+
+    def build() -> Any:
+        rngs: Any = nnx.Rngs(0)
+        key = rngs.params()
+        rngs.params = lambda: key  # to trace a new key for each tensor would take most of the time
+        model = head.model_class(config, rngs=rngs)
+        del rngs.params
+        return model
+
+    return nnx.eval_shape(build)

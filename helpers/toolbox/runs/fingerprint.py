@@ -84,7 +84,8 @@ def digest(batches: Iterable[Mapping[str, Any]]) -> Fingerprint:
     for batch in batches:
         for name, values in sorted(batch.items()):
             array = np.asarray(values)
-            total.update(f"{name}{array.shape}".encode() + array.tobytes())
+            total.update(f"{name}{array.shape}".encode())
+            total.update(array.tobytes())
     return {"digest": total.hexdigest()}
 
 

@@ -139,3 +139,25 @@ class StopButton(Hook):
         # A process that stopped by itself would leave the others waiting for it.
         self.has_stopped = is_time_to_talk(step) and any(from_each(self.is_pressed))
         return self.has_stopped
+
+
+class WithStateAs(Hook):
+    """`hook`, which is given `convert(state)` in place of the loop's own state."""
+
+    def __init__(self, convert: Callable[[TrainState], TrainState], hook: Hook) -> None:
+        if not isinstance(hook, Hook):
+            raise CourseError(f"{hook!r:.60} is not a helpers.Hook. For a function, use on_step=.")
+        self.convert = convert
+        self.hook = hook
+
+    def on_step(self, history: History) -> None:
+        self.hook.on_step(history)
+
+    def needs_state(self, step: int) -> bool:
+        return self.hook.needs_state(step)
+
+    def on_state(self, state: TrainState, history: History) -> None:
+        self.hook.on_state(self.convert(state), history)
+
+    def stops(self, step: int) -> bool:
+        return self.hook.stops(step)

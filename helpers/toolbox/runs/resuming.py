@@ -102,7 +102,7 @@ class Checkpointer(Hook):
         self.options = options
         self.folder = Path(options.folder).expanduser()
         self.model = model
-        self.settings = as_stored({**options.settings, **settings})
+        self.settings = as_stored({**settings, **options.settings})
         self.where = where
         self.shapes = shapes
         self.platform = where.devices[0].platform

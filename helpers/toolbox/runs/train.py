@@ -19,12 +19,19 @@ from helpers.steps import TrainState, first_state
 from helpers.toolbox.devices import Devices, is_first
 from helpers.toolbox.notices import notice
 from helpers.toolbox.runs.fingerprint import DIRECTION, describe_run
-from helpers.toolbox.runs.hooks import StopButton, Validation, even_steps, is_lower_better
+from helpers.toolbox.runs.hooks import (
+    StopButton,
+    Validation,
+    WithStateAs,
+    even_steps,
+    is_lower_better,
+)
 from helpers.toolbox.runs.memory import TRAINING_ADVICE, advice_if_out_of_memory
 from helpers.toolbox.runs.placement import Placement
 from helpers.toolbox.runs.planning import fitted_step
 from helpers.toolbox.runs.prepared import Prepared
 from helpers.toolbox.runs.resuming import Checkpointer, Checkpoints, check_finite
+from helpers.toolbox.runs.scanning import run_scanned, scanned
 from helpers.toolbox.runs.workspace import Workspace
 
 
@@ -50,6 +57,7 @@ def train(
     dropout: bool = True,
     accumulate: int = 1,
     remat: bool = False,
+    scan: bool = False,
     dtype: Any = None,
     held_out: Iterable[Batch] = (),
     evaluations: int = 4,
@@ -75,6 +83,8 @@ def train(
     - `accumulate`: take each batch in this many parts, or under a notice in more if it would not
       fit. A loss whose rows see each other is never taken in parts.
     - `remat`: save memory by computing each block twice.
+    - `scan`: for a `Llama` with LoRA, compile one block, and not one for each layer. It takes a
+      second copy of the weights, and the loss sees a single block whose arrays are stacked.
     - `dtype`: to multiply in. By default "bfloat16" on a TPU or a recent GPU, and else "float32".
     - `held_out`: batches whose loss is measured at the start, and at `evaluations` even intervals.
     - `score`: a function from a model to a dict of numbers, called at those same times.
@@ -107,15 +117,18 @@ def train(
     where = ready.where
     frozen = where.place(ready.frozen)
     options = {"dropout_seed": seed if dropout else None, "remat": remat}
-    step_in = partial(ready.train_step, loss_function, optimizer, **options)
+    stepping = scanned(ready, trainable, optimizer) if scan else ready
+    loop = partial(run_scanned, where) if scan else run_steps
+    step_in = partial(stepping.train_step, loss_function, optimizer, **options)
     workspace = Workspace()
-    step = partial(fitted_step(step_in, accumulate, where, trial, workspace), frozen=frozen)
+    step = fitted_step(step_in, accumulate, where, trial, workspace)
+    step = partial(step, frozen=stepping.frozen if scan else frozen)
 
     def take_steps(state: TrainState | None, history: History, hooks: Sequence[Hook] = ()) -> Any:
         state = state or where.start(partial(first_state, optimizer), ready.params)
         batches = ready.send_steps(batch_at, range(history.step, history.steps))
         with workspace.kept(where.devices):
-            return run_steps(step, state, batches, history, hooks)
+            return loop(step, state, batches, history, hooks)
 
     def validate(params: Any, history: History) -> None:
         if held_out:
@@ -128,7 +141,8 @@ def train(
 
     scored_at = even_steps(steps, evaluations) if held_out or score else set()
     validation = Validation(validate, where.one_copy, scored_at, patience, lower_is_better)
-    every_hook = [validation, *(_InModelShapes(hook, where) for hook in hooks)]
+    # A user's hook need not know that under `pmap` the state has an axis of devices.
+    every_hook = [validation, *(WithStateAs(where.one_copy, hook) for hook in hooks)]
     state = None
     history = History(int(steps))
     with ExitStack() as stack:
@@ -181,28 +195,6 @@ def _as_floats(scores: Mapping[str, float]) -> dict[str, float]:
     if not isinstance(scores, Mapping) or not scores:
         raise CourseError(f'score has to return a dict such as {{"f1": 0.8}}, not {scores!r:.60}.')
     return {name: float(x) for name, x in scores.items()}
-
-
-class _InModelShapes(Hook):
-    """A user's hook, which need not know that under `pmap` the state has an axis of devices."""
-
-    def __init__(self, hook: Hook, where: Placement) -> None:
-        if not isinstance(hook, Hook):
-            raise CourseError(f"{hook!r:.60} is not a helpers.Hook. For a function, use on_step=.")
-        self.hook = hook
-        self.where = where
-
-    def on_step(self, history: History) -> None:
-        self.hook.on_step(history)
-
-    def needs_state(self, step: int) -> bool:
-        return self.hook.needs_state(step)
-
-    def on_state(self, state: TrainState, history: History) -> None:
-        self.hook.on_state(self.where.one_copy(state), history)
-
-    def stops(self, step: int) -> bool:
-        return self.hook.stops(step)
 
 
 def _say_stopped(history: History, checkpoints: Checkpoints | None) -> None:

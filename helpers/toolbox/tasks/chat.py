@@ -98,6 +98,7 @@ def prepare(
         tokenizer=tokenizer,
         loss=partial(helpers.lm_loss, most_scored=most_scored),
         trainable=trainable,
+        may_scan=True,
         batch_at=batch_at,
         rows=rows,
         epochs=size.epochs,

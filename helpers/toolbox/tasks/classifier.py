@@ -40,6 +40,7 @@ class Options(helpers.TrainingOptions):
     )
     max_length: int = option("tokens kept of a text (default: by size)", least=5)
     split_seed: int | None = option(None)  # with none, a text's hash decides its side
+    is_packed: bool = option(None)  # recorded, since it decides which texts share a batch
 
 
 def prepare(
@@ -76,6 +77,9 @@ def make_job(
     drawn = toolbox.balanced(examples) if options.class_weights else examples
     has_pairs = "text_pair" in data.column_names
     model = toolbox.load_classifier(options.base, names, has_pairs, options.seed)
+    can_unpack = type(model) is helpers.BertClassifier
+    options = options.with_defaults(is_packed=can_unpack)
+    batches = helpers.packed_batches if options.is_packed else helpers.grouped_batches
 
     counts = Counter(examples.labels.tolist())
     sizes = [counts[number] for number in range(len(names))]
@@ -97,13 +101,14 @@ def make_job(
         model=model,
         tokenizer=tokenizer,
         loss=helpers.classifier_loss,
-        batch_at=helpers.grouped_batches(drawn, options.batch_size, options.seed),
+        batch_at=batches(drawn, options.batch_size, options.seed),
         rows=math.ceil(len(data) / options.batch_size) * options.batch_size,  # with the padding
         epochs=course.size.classifier.epochs,
         scoring=_scoring(options, course, scored, names, sizes),
         texts=texts,
         facts=facts,
         settings={
+            "the batch size": options.batch_size,  # in texts, and not in packed rows
             "the max length": options.max_length,
             "the labelled data": toolbox.digest({"ids": ids, "label": x} for ids, x in rows),
             "the class weights": options.class_weights,

@@ -30,6 +30,7 @@ from helpers.toolbox.runs.fingerprint import OPTIONS
 from helpers.toolbox.runs.hooks import best_step
 from helpers.toolbox.runs.placement import OnMesh, choose_placement
 from helpers.toolbox.runs.resuming import Checkpoints
+from helpers.toolbox.runs.scanning import should_scan
 from helpers.toolbox.runs.setup import setup
 from helpers.toolbox.runs.train import Run, train
 from helpers.toolbox.show.progress import RunLog, in_words
@@ -74,6 +75,7 @@ class Job:
     - `options`: those that `prepare` was given, with `base`, `batch_size` and `learning_rate`
       filled in. The run records them, and resumes with them.
     - `model`, `loss`, `batch_at`, `trainable`: as for `train`. The `tokenizer` is saved too.
+    - `may_scan`: whether the loss suits `train`'s `scan`, which is then used where it can be.
     - `rows`: how many an epoch has.
     - `epochs`, `min_steps`, `max_steps`: the run's length if the user gives none.
     - `texts`: some of those to train on, by which the card tells the language.
@@ -89,6 +91,7 @@ class Job:
     rows: int
     scoring: Scoring
     trainable: Any = nnx.Param
+    may_scan: bool = False
     epochs: int = 3
     min_steps: int = 30
     max_steps: int = 100_000
@@ -202,6 +205,7 @@ def _train(
         settings={**job.settings, OPTIONS: recorded},
         report=report,
     )
+    scan = job.may_scan and should_scan(job.model, job.trainable, options.strategy, devices)
     validated = job.scoring.held_out[:: job.scoring.stride]
     try:
         run = train(
@@ -216,6 +220,7 @@ def _train(
             dropout=options.dropout,
             accumulate=options.accumulate,
             remat=options.remat,
+            scan=scan,
             dtype=options.dtype,
             evaluations=options.evaluations,
             on_step=log,

@@ -102,6 +102,7 @@ def prepare(
         tokenizer=tokenizer,
         loss=loss,
         trainable=trainable,
+        may_scan=True,
         batch_at=batch_at,
         rows=len(to_train),
         epochs=size.epochs,

@@ -135,6 +135,7 @@ def _options_then(record: Mapping[str, Any], folder: RunFolder, size: Size | Non
     elif "max_length" in options:
         options["task"] = "train-classifier"
         options["split_seed"] = options["seed"]
+        options["is_packed"] = False
     return options
 
 
