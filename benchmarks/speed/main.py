@@ -22,13 +22,13 @@ import race
 import shell
 import spans
 import steps
+from work import HELD
 
 from helpers import CourseError
 
 PARTS = ("steps", "bfloat16", "profile", "options", *epochs.MODELS)
 PARTS += ("spans", "lora", "dpo", "growth", "decoding", "shell", "first-step", "race")
 CPU = Path("/proc/cpuinfo")
-HELD = "BENCHMARK_HELD_TO_AVX2"
 
 
 def describe(flax_python: str | None) -> str:
@@ -71,8 +71,8 @@ def main() -> None:
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} (default: all)")
     add("--flax-python", help="the Python of an environment with transformers 4")
-    add("--ollama", metavar="PROGRAM", help="to decode against. It is left out with --avx2")
-    add("--avx2", action="store_true", help="hide AVX-512 and AMX from every library")
+    add("--ollama", metavar="PROGRAM", help="to decode against")
+    add("--avx2", action="store_true", help="hide AVX-512, with no Ollama or torch.compile")
     usual = [[2, 256], [4, 512]]
     add("--shapes", nargs="+", type=shape, default=usual, help="options and race take the last")
     add("--rounds", type=int, default=5, help="timed steps for each (default: 5)")
@@ -110,7 +110,7 @@ def main() -> None:
             elif part == "lora":
                 adapters.against_peft(given.rounds, scratch)
             elif part == "decoding":
-                ollama = None if given.avx2 else given.ollama  # Go has its own use for the signal
+                ollama = None if given.avx2 else given.ollama
                 decoding.against_peers(given.rounds, ollama, scratch)
             elif part == "dpo":
                 adapters.against_trl(given.rounds, scratch)

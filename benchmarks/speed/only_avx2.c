@@ -3,6 +3,7 @@
  * PyTorch can be held to AVX2 by variables, but XLA's matrix library, YNNPACK, ignores XLA's flag.
  * All of them ask the processor with the CPUID instruction. Linux can make that raise a signal in
  * one process, and the handler then gives the true answer with some bits taken out.
+ * A program with its own handler for that signal would crash: Ollama, and torch.compile's g++.
  */
 #define _GNU_SOURCE
 #include <asm/prctl.h>

@@ -1,5 +1,6 @@
 """DistilGPT-2's train step: against the peers, and with each of the memory options."""
 
+import os
 from statistics import median
 from typing import Any
 
@@ -48,8 +49,11 @@ def against_peers(shapes: list[Any], rounds: int, flax_python: str | None, scrat
             workers = {
                 "Ours": Worker("in_helpers.py", **same, steps=steps, shape=shape),
                 **in_pytorch("PyTorch", **same, **theirs),
-                "`torch.compile`": Worker("in_pytorch.py", **same, **theirs, compiled=True),
             }
+            if not os.getenv(work.HELD):
+                workers["`torch.compile`"] = Worker(
+                    "in_pytorch.py", **same, **theirs, compiled=True
+                )
             if flax_python:
                 same["model"] = str(for_flax)
                 workers["`transformers` 4"] = Worker("in_flax.py", flax_python, **same, **theirs)

@@ -19,6 +19,7 @@ ANSWERER = SIZES["laptop"].answerer
 BERT_ROWS = 32
 REPLY_TOKENS = 5
 LEARNING_RATE = 1e-4
+HELD = "BENCHMARK_HELD_TO_AVX2"  # a variable that --avx2 sets
 
 
 def text_batches(rows: int, tokens: int) -> Callable[[int], Any]:
