@@ -53,24 +53,34 @@ class BertLayer(nnx.Module):
         self.mlp_norm = layer_norm(width, config.layer_norm_eps, rngs)
         self.config = config
 
-    def __call__(self, x: Array, mask: Array, dropout_keys: Array | None) -> Array:  # [B,T,D]
+    def __call__(
+        self,
+        x: Array,  # [B,T,D]
+        mask: Array,  # [B,T,T]
+        dropout_keys: Array | None,
+        columns: Array | None = None,  # [B,N]: work out only these tokens, and give [B,N,D]
+    ) -> Array:
         rate = self.config.hidden_dropout_prob
         activation = ACTIVATIONS[self.config.hidden_act]
-        attended = self.attend(x, mask, fold_in(dropout_keys, 0))
+        context = x
+        if columns is not None:
+            x = jnp.take_along_axis(x, columns[..., None], axis=1)
+            mask = jnp.take_along_axis(mask, columns[..., None], axis=1)
+        attended = self.attend(x, context, mask, fold_in(dropout_keys, 0))
         x = self.attention_norm(x + dropout(attended, rate, fold_in(dropout_keys, 1)))
         mlp_output = self.down_proj(activation(self.up_proj(x)))
         return self.mlp_norm(x + dropout(mlp_output, rate, fold_in(dropout_keys, 2)))
 
-    def attend(self, x: Array, mask: Array, dropout_keys: Array | None) -> Array:
+    def attend(self, x: Array, context: Array, mask: Array, dropout_keys: Array | None) -> Array:
         B, T, D = x.shape
         H = self.config.num_attention_heads
 
         def split_heads(y: Array) -> Array:  # [B,T,D] -> [B,H,T,K]
-            return y.reshape(B, T, H, D // H).transpose(0, 2, 1, 3)
+            return y.reshape(B, -1, H, D // H).transpose(0, 2, 1, 3)
 
         query = split_heads(self.query(x))
-        key = split_heads(self.key(x))
-        value = split_heads(self.value(x))
+        key = split_heads(self.key(context))
+        value = split_heads(self.value(context))
         weights = attention_weights(query, key, mask, 1 / math.sqrt(D // H))  # [B,H,T,T]
         rate = self.config.attention_probs_dropout_prob
         weights = dropout(weights.astype(value.dtype), rate, dropout_keys)
@@ -115,18 +125,19 @@ class Bert(BlockStack):
         text_starts: Any = None,  # [B,N]: if a row holds several texts, the column of each
         dropout_keys: Array | None = None,  # [B]: without them there is no dropout
     ) -> BertOutput:
-        """Its `last_hidden_state` [B,T,D] and its `pooler_output` [B,D], or [B,N,D] if packed."""
+        """Its `last_hidden_state` [B,T,D] and its `pooler_output` [B,D].
+
+        With `text_starts`, both are [B,N,D]: only for the first token of each text.
+        """
         ids = jnp.asarray(input_ids)
         types = jnp.zeros_like(ids) if token_type_ids is None else jnp.asarray(token_type_ids)
         is_real = jnp.ones_like(ids) if attention_mask is None else jnp.asarray(attention_mask)
         self.check_batch({"input_ids": ids, "token_type_ids": types})
         positions = jnp.arange(ids.shape[1])
         mask = is_real[:, None, :] > 0  # [B,1,T]: the same for every query
-        first_tokens: Any = jnp.s_[:, 0]
         if text_starts is not None:
             positions, is_same_text = unpack(jnp.asarray(text_starts), ids.shape[1])
             mask &= is_same_text
-            first_tokens = jnp.arange(len(ids))[:, None], text_starts
 
         x = self.tokens(ids)
         if self.config.pad_token_id is not None:  # as in PyTorch, its embedding is not trained
@@ -138,9 +149,14 @@ class Bert(BlockStack):
             self.embedding_norm(x), self.config.hidden_dropout_prob, fold_in(dropout_keys, 0)
         )
         for number, layer in enumerate(self.layers, 1):
-            x = self.run_block(layer, x, mask, fold_in(dropout_keys, number))
+            keys = fold_in(dropout_keys, number)
+            if text_starts is not None and number == len(self.layers):
+                x = layer(x, mask, keys, text_starts)  # nothing would read the other tokens
+            else:
+                x = self.run_block(layer, x, mask, keys)
+        first = x[:, 0] if text_starts is None else x
         activation = ACTIVATIONS[getattr(self.config, "pooler_act", "tanh")]
-        return BertOutput(x, activation(self.pooler(x[first_tokens])) if self.pooler else None)
+        return BertOutput(x, activation(self.pooler(first)) if self.pooler else None)
 
     def check_batch(self, batch: Mapping[str, Any]) -> None:
         check_tokens(self.config, {"input_ids": batch["input_ids"]})

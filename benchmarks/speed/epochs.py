@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 import work
-from steps import in_pytorch, loop_share
+from steps import loop_share
 from transformers.trainer_pt_utils import get_length_grouped_indices
 from turns import Worker, alternate, heading, row
 
@@ -41,23 +41,24 @@ def against_pytorch(name: str, scratch: str) -> None:
     seeded = torch.Generator().manual_seed(0)
     order = get_length_grouped_indices(examples.lengths.tolist(), work.BERT_ROWS, generator=seeded)
     grouped = [padded(examples, x) for x in np.split(order, np.arange(1, steps) * work.BERT_ROWS)]
+    buckets = map(helpers.grouped_batches(examples, work.BERT_ROWS), range(steps))
+    in_buckets = [padded(examples, batch["rows"][batch["weights"] > 0]) for batch in buckets]
+    theirs = {"PyTorch, grouped": grouped, "In buckets": in_buckets, "Shuffled": shuffled}
 
     same, rates = {"model": MODELS[name], "dropout": True}, work.rates(steps)
     workers = {  # the second finds on the disk what the first has just compiled
         "Ours": Worker("in_helpers.py", cache=f"{scratch}/{name}", **same, steps=steps),
         "Ours, run again": Worker("in_helpers.py", cache=f"{scratch}/{name}", **same, steps=steps),
-        **in_pytorch("PyTorch", **same, batches=grouped, rates=rates),
-        "PyTorch, shuffled": Worker("in_pytorch.py", **same, batches=shuffled, rates=rates),
     }
+    for who, batches in theirs.items():
+        workers[who] = Worker("in_pytorch.py", **same, batches=batches, rates=rates)
     alternate(workers, map(len, np.array_split(range(steps), TURNS)))
 
     columns = "Tokens a step", "Seconds", "Compiling", "Our lead", "Run again", "Without compiling"
     heading(f"An epoch of SST-2, {MODELS[name]}, {steps} steps", "", *columns, "Peak GB")
     first, again = workers["Ours"], workers["Ours, run again"]
     our_times = sum(first.seconds), sum(again.seconds), sum(first.seconds) - _compiling(first)
-    for (who, worker), batches in zip(
-        workers.items(), (ours, ours, grouped, grouped, shuffled), strict=True
-    ):
+    for (who, worker), batches in zip(workers.items(), (ours, ours, *theirs.values()), strict=True):
         length, total = np.mean([np.size(x["input_ids"]) for x in batches]), sum(worker.seconds)
         leads = ["" if batches is ours else f"{total / x:.2f}" for x in our_times]
         peak = f"{worker.facts['peak'] / 1e9:.2f}"

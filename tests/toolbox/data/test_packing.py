@@ -65,7 +65,7 @@ def test_a_batch_size_of_zero_is_refused(bert_tokenizer):
 
 def classifier(tokenizer, config_class=BertConfig):
     shape = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
-    rest = {"num_hidden_layers": 1, "num_labels": 11, "initializer_range": 0.5}
+    rest = {"num_hidden_layers": 2, "num_labels": 11, "initializer_range": 0.5}
     config = config_class(vocab_size=len(tokenizer), **shape, **rest)
     return helpers.BertClassifier(config, rngs=nnx.Rngs(0))
 
