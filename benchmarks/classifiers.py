@@ -4,6 +4,7 @@ import argparse
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,11 +51,12 @@ def read(task: str, seed: int) -> tuple[Any, dict[str, Any]]:
     return train, {"held out": held_out, "another sixth": sixth(3)}
 
 
-def ours(recipe: Recipe, train: Any, steps: int, seed: int) -> Predict:
+def ours(recipe: Recipe, train: Any, steps: int, seed: int, in_buckets: bool) -> Predict:
     model = helpers.load_model(recipe.name, labels=train.features["label"].names, seed=seed)
     tokenizer = helpers.load_tokenizer(recipe.name)
     examples = helpers.encode_examples(train, tokenizer, recipe.max_length)
-    batches = helpers.packed_batches(examples, recipe.batch_size, seed)
+    batching = helpers.grouped_batches if in_buckets else helpers.packed_batches
+    batches = batching(examples, recipe.batch_size, seed)
     optimizer = helpers.make_optimizer(recipe.rate, steps)
     run = helpers.train(model, helpers.classifier_loss, batches, optimizer, steps, seed=seed)
     return lambda data: helpers.predict(
@@ -126,12 +128,14 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", choices=[*SETS, "waimai"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--pytorch", action="store_true", help="run PyTorch in place of ours")
+    parser.add_argument("--buckets", action="store_true", help="as lesson 5 does, and not packed")
     parser.add_argument("--draws", type=int, help="only compare this many of waimai's splits")
     options = parser.parse_args()
     if options.draws:
         return luck_of_the_draw(options.draws)
     helpers.setup(simulate=False)
-    recipe, side = RECIPES[options.model], pytorch if options.pytorch else ours
+    recipe = RECIPES[options.model]
+    side = pytorch if options.pytorch else partial(ours, in_buckets=options.buckets)
     for task in options.sets or recipe.sets:
         for seed in options.seeds:
             start, (train, scored) = time.perf_counter(), read(task, seed)

@@ -105,7 +105,8 @@ def _stack(layers: dict[int, Any]) -> dict[int, Any]:
 def _unstack(layers: dict[int, Any]) -> dict[int, Any]:
     stacked, structure = jax.tree.flatten(layers[0])
     copies = [to_host(x).copy() for x in stacked]  # the next step reuses their memory
-    return dict(enumerate(map(structure.unflatten, zip(*copies, strict=True))))
+    by_layer = enumerate(zip(*copies, strict=True))
+    return {number: jax.tree.unflatten(structure, arrays) for number, arrays in by_layer}
 
 
 def _map_layers(change: Callable[[Any], Any], tree: Any) -> Any:
