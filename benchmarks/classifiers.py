@@ -135,6 +135,7 @@ def main() -> None:
         return luck_of_the_draw(options.draws)
     helpers.setup(simulate=False)
     recipe = RECIPES[options.model]
+    who = "pytorch" if options.pytorch else "ours"
     side = pytorch if options.pytorch else partial(ours, in_buckets=options.buckets)
     for task in options.sets or recipe.sets:
         for seed in options.seeds:
@@ -144,7 +145,7 @@ def main() -> None:
             for name, data in scored.items():
                 scores = helpers.score_labels(data[:]["label"], predict(data).argmax(axis=1), names)
                 minutes = (time.perf_counter() - start) / 60
-                print(f"{side.__name__}, {name}, seed {seed}: {scores}, {minutes:.1f} min")
+                print(f"{who}, {name}, seed {seed}: {scores}, {minutes:.1f} min")
 
 
 if __name__ == "__main__":

@@ -138,7 +138,7 @@ def longest_examples() -> Examples:
 
 
 def _labelled_batch() -> Any:
-    return helpers.packed_batches(longest_examples(), FULL.classifier.batch_size)(0)
+    return helpers.grouped_batches(longest_examples(), FULL.classifier.batch_size)(0)
 
 
 def _shape(array: Any, sharding: NamedSharding) -> jax.ShapeDtypeStruct:

@@ -181,7 +181,7 @@ def drcd_reader(course: helpers.Course) -> Path:
     def prepare(options: Options, course: helpers.Course, training: Any, _: Any) -> helpers.Job:
         return make_job(options, course, training, *corpus.split(), most_scored=100)
 
-    toolbox.say("Lesson 10a's model is not here, so one is trained now. A CPU takes 10 minutes.")
+    toolbox.say("Lesson 10a's model is not here. Training one takes a CPU 10 to 20 minutes.")
     task = replace(TASK, prepare=prepare)
     options = Options(out=own, evaluations=1)
     if course.size.name == "tiny":
