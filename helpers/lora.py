@@ -46,7 +46,7 @@ class LoRALinear(nnx.Linear):
 
     def base(self) -> nnx.Linear:
         """The layer as it was without LoRA. It shares this one's weights."""
-        inputs, outputs = self.kernel.shape[-2:]
+        inputs, outputs = self.kernel.shape[-2:]  # under `scan`, a first axis counts the layers
         layer = nnx.Linear(inputs, outputs, kernel_init=nnx.initializers.zeros, rngs=nnx.Rngs(0))
         layer.kernel = self.kernel
         layer.bias = self.bias

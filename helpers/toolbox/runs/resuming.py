@@ -102,6 +102,7 @@ class Checkpointer(Hook):
         self.options = options
         self.folder = Path(options.folder).expanduser()
         self.model = model
+        # The caller's win: a packed batch's size is its texts, which its rows do not tell.
         self.settings = as_stored({**settings, **options.settings})
         self.where = where
         self.shapes = shapes
