@@ -59,6 +59,12 @@ def stamp(address: str, branch: str | None = None) -> None:
     print(f"Stamped {len(books)} lessons with {address}, branch {branch}. Commit and push them.")
 
 
+def unstamped(text: str) -> str:
+    """A cell or a page as it was before any stamp."""
+    text = SOURCE_LINE.sub('SOURCE = ""', OLD_HEADER.sub("", text))
+    return LESSON_IN_TABLE.sub(r"\1", text)
+
+
 def _current_branch() -> str:
     with suppress(OSError, subprocess.CalledProcessError):  # no git, or a folder from a zip
         ask = ["git", "branch", "--show-current"]

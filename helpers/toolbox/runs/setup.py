@@ -14,6 +14,7 @@ from helpers.toolbox.devices import (
     compute_dtype,
     default_devices,
 )
+from helpers.toolbox.editions import _, use_edition
 from helpers.toolbox.folders import compiled_folder, output_folder
 from helpers.toolbox.notices import notice
 from helpers.toolbox.sizes import FULL_MEMORY, SIZES, Size, named_size
@@ -42,13 +43,17 @@ class Course:
         )
 
 
-def setup(size: str | None = None, *, drive: bool = False, simulate: bool = True) -> Course:
+def setup(
+    size: str | None = None, *, edition: str = "en", drive: bool = False, simulate: bool = True
+) -> Course:
     """Start JAX with simulated CPU devices beside any accelerator, and pick the size.
 
     Call it before any other JAX work. Calling it again is harmless.
 
     - `size`: "tiny", "laptop" or "full". By default COURSE_SIZE. Otherwise "full" on an accelerator
       that has bfloat16 and gives JAX 11 GiB, and "laptop" on anything else, such as a T4.
+    - `edition`: "en" or "zh-TW", the language of the lines, labels and forms that `helpers` shows.
+      Errors and warnings are English in both.
     - `drive`: on Colab, mount Google Drive and move the output folder there.
     - `simulate`: if false, there is one CPU device, whose work is done before a call returns. On a
       CPU, that trains faster.
@@ -58,6 +63,7 @@ def setup(size: str | None = None, *, drive: bool = False, simulate: bool = True
     'laptop'
     """
     chosen = named_size(size)
+    use_edition(edition)
     if drive:
         write_to_drive()
     start_jax(simulate)
