@@ -1,6 +1,6 @@
 """The course's two editions, and the language of what the toolbox shows in a lesson.
 
-Errors, warnings, the command line and the files that a run writes are English in both.
+Errors, warnings, credits, the command line and the files that a run writes are English in both.
 """
 
 from functools import cache
@@ -25,7 +25,7 @@ def use_edition(edition: str) -> None:
     _edition = check_edition(edition)
 
 
-def _(english: str) -> str:
+def gettext(english: str) -> str:
     """The text in the edition's language. Babel finds the texts to translate by this name."""
     return english if _edition == "en" else _chinese().get(english) or english
 

@@ -52,7 +52,7 @@ class Catalogue:
             "zh_TW",
             header_comment=HEADER,
             project="Hub to TPU",
-            version="",
+            version="zh-TW",
             msgid_bugs_address=" ",
             last_translator="a language model",
             language_team="none",

@@ -40,10 +40,19 @@ def line_around(source: str, start: int, end: int) -> str:
 
 def spans(source: str) -> list[Span]:
     """Where the strings and comments are that may hold words."""
-    python = MAGIC.sub(lambda line: f"{line[1]}0".ljust(len(line[0])), source)
+    python = _without_magic(source)
     strings = list(_strings(python))
     comments = [x for x in _comments(python) if not any(a <= x[0] < b for a, b in strings)]
     return sorted(strings + comments)
+
+
+def parse(source: str) -> ast.Module:
+    return ast.parse(_without_magic(source))
+
+
+def _without_magic(source: str) -> str:
+    """A line such as `%pip install` becomes Python of the same length."""
+    return MAGIC.sub(lambda line: f"{line[1]}0".ljust(len(line[0])), source)
 
 
 def _line_starts(python: str) -> list[int]:

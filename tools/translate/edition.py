@@ -4,8 +4,10 @@ import re
 from pathlib import Path
 
 import nbformat
+from babel.messages.extract import extract_from_dir
 from nbformat import NotebookNode
 
+from helpers.toolbox.editions import CATALOGUE
 from tools.diagrams.embedding import PLACE, embedded
 from tools.diagrams.kit import DIAGRAMS, Sheet
 from tools.stamp import unstamped
@@ -56,6 +58,14 @@ class Edition:
             if "alt" in cell.metadata:
                 cell.metadata.alt = [own.say(text, "alt") for text in cell.metadata.alt]
         return book
+
+    def toolbox(self) -> Catalogue:
+        """What `helpers` looks up while a lesson runs."""
+        catalogue = self.catalogues["toolbox"] = Catalogue(CATALOGUE)
+        for file, _, text, *_ in extract_from_dir(CATALOGUE.parent, keywords={"gettext": None}):
+            catalogue.place = file
+            catalogue.say(text)
+        return catalogue
 
     def drawing(self, name: str, catalogue: Catalogue) -> Sheet:
         sheet = DIAGRAMS[name]()

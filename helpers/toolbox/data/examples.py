@@ -13,6 +13,7 @@ from helpers._errors import CourseError
 from helpers.loaders import EVERYTHING, Batch, Share
 from helpers.toolbox.data.files import checked_texts
 from helpers.toolbox.data.tokenizing import LiteralTokenizer, encodings
+from helpers.toolbox.editions import gettext
 from helpers.toolbox.notices import notice
 
 if TYPE_CHECKING:
@@ -52,7 +53,8 @@ class Examples:
         return replace(self, input_ids=ids, token_type_ids=types, labels=self.labels[rows])
 
     def __repr__(self) -> str:
-        return f"{len(self):,} examples, {self.truncated:,} truncated to {self.max_length} tokens"
+        counts = gettext("{:,} examples, {:,} truncated to {} tokens")
+        return counts.format(len(self), self.truncated, self.max_length)
 
 
 def encode_examples(

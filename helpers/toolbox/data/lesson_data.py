@@ -17,6 +17,7 @@ from helpers.toolbox.data.paragraphs import Corpus, Paragraph
 from helpers.toolbox.data.readers import read_qa
 from helpers.toolbox.data.sources import hub_splits
 from helpers.toolbox.data.tables.table import as_text
+from helpers.toolbox.editions import gettext
 from helpers.toolbox.folders import data_folder, sample_path, write_whole
 from helpers.toolbox.notices import first_few, notice, notice_of_sample, waiting
 from helpers.toolbox.sizes import Size
@@ -104,7 +105,7 @@ def fetch_poems() -> list[Path]:
     folder = data_folder() / "tang"
     return [
         fetch_file(f"{POEMS_URL}/{name}", folder / name, lambda raw: bool(_poems_in(raw)))
-        for name in waiting(POEM_FILES, "Getting the Tang poems")
+        for name in waiting(POEM_FILES, gettext("Getting the Tang poems"))
     ]
 
 

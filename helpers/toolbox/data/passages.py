@@ -12,6 +12,7 @@ from helpers.toolbox.data.files import EmptyFileError
 from helpers.toolbox.data.sections import Sentence, sections_of
 from helpers.toolbox.data.sources import total_bytes
 from helpers.toolbox.data.tables.table import Reading
+from helpers.toolbox.editions import gettext
 from helpers.toolbox.notices import first_few, notice, waiting
 
 # In bytes of UTF-8, by which Chinese and English have about as many tokens: one in 3 to 5.
@@ -32,11 +33,9 @@ class SourcedAnswer(NamedTuple):
 
     def __repr__(self) -> str:
         if not self.text:
-            return "The documents hold no answer."
-        return (
-            f"{self.text} (confidence {self.confidence:.0%})\n"
-            f"{self.source}, {self.place}: {self.sentence}"
-        )
+            return gettext("The documents hold no answer.")
+        sure = gettext("(confidence {:.0%})").format(self.confidence)
+        return f"{self.text} {sure}\n{self.source}, {self.place}: {self.sentence}"
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ def read_passages(files: list[Path], reading: Reading) -> list[Passage]:
     passages = []
     empty = []
     size = 0  # again, since a workbook or a Parquet file is larger unpacked
-    for path in waiting(files, "Reading"):
+    for path in waiting(files, gettext("Reading")):
         try:
             for title, paragraphs in sections_of(path, reading):
                 for sentences in _packed(paragraphs):

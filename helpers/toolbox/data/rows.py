@@ -21,6 +21,7 @@ from helpers.toolbox.data.tokenizing import (
     end_token,
     token_counter,
 )
+from helpers.toolbox.editions import gettext
 from helpers.toolbox.notices import notice, waiting
 from helpers.toolbox.options import LAYOUTS
 
@@ -76,7 +77,7 @@ def window_rows(
     left out, with a notice.
     """
     check_paragraph_texts(paragraphs)
-    every = waiting(paragraphs, "Cutting paragraphs into windows")
+    every = waiting(paragraphs, gettext("Cutting paragraphs into windows"))
     rows = [row for p in every for row in _Windows(p, limit, length).rows()]
     lost = sum(len(p.questions) for p in paragraphs) - sum(len(row.questions) for row in rows)
     if lost:

@@ -60,7 +60,7 @@ def _with_lines(paragraphs: list[str], lines: list[str], first: int) -> Iterator
     for paragraph in paragraphs:
         sentences = []
         for text in _sentences(paragraph):
-            sentences.append(Sentence(text, f"line {first + bisect_right(line_ends, seen)}"))
+            sentences.append(Sentence(text, _line(first + bisect_right(line_ends, seen))))
             seen += len("".join(text.split()))
         yield sentences
 
@@ -92,7 +92,7 @@ def _markdown_paragraphs(node: Any) -> list[list[Sentence]]:
         rows = [row for part in node.children for row in part.children]
         header, *body = ([_visible(cell) for cell in row.children] for row in rows)
         texts = [_row_text(header, cells) for cells in body] or [" ".join(header)]
-        places = [f"line {row.map[0] + 1}" for row in rows[1:] or rows]
+        places = [_line(row.map[0] + 1) for row in rows[1:] or rows]
         return [_at_one_place(*both) for both in zip(texts, places, strict=True)]
     if node.type in ("heading", "paragraph"):
         wrapped = _visible(node)
@@ -159,3 +159,7 @@ def _row_text(names: list[str], texts: list[str]) -> str:
 
 def _at_one_place(text: str, place: str) -> list[Sentence]:
     return [Sentence(sentence, place) for sentence in _sentences(text)]
+
+
+def _line(number: int) -> str:
+    return gettext("line {}").format(number)

@@ -21,6 +21,7 @@ from transformers import PreTrainedTokenizerFast
 from helpers._errors import CourseError
 from helpers.toolbox.data.files import checked_texts
 from helpers.toolbox.data.paragraphs import Paragraph
+from helpers.toolbox.editions import gettext
 from helpers.toolbox.notices import waiting
 
 QUESTION = "[問題]"  # marks a question in a row of training text
@@ -100,7 +101,7 @@ def encodings(
     backend.no_truncation()
     encode_batch = backend.encode_batch if offsets else backend.encode_batch_fast
     starts = range(0, len(texts), 1000)
-    for start in waiting(starts, "Tokenizing") if len(starts) > 1 else starts:
+    for start in waiting(starts, gettext("Tokenizing")) if len(starts) > 1 else starts:
         yield from encode_batch(texts[start : start + 1000], **options)
 
 

@@ -16,6 +16,7 @@ from helpers.spans import window_starts
 from helpers.toolbox.data.examples import check_known_tokens
 from helpers.toolbox.data.paragraphs import Paragraph, Question, check_paragraphs, overlap
 from helpers.toolbox.data.tokenizing import LiteralTokenizer, encodings
+from helpers.toolbox.editions import gettext
 from helpers.toolbox.notices import Report, notice, waiting
 
 SHORTEST_WINDOW = 16
@@ -80,7 +81,8 @@ def encode_questions(
                 )
             )
     if shortened:
-        report(f"{shortened:,} long question(s) lost their middle, to fit in {length} tokens.")
+        message = gettext("{:,} long question(s) lost their middle, to fit in {} tokens.")
+        report(message.format(shortened, length))
     check_known_tokens([asked.ids for asked in found], tokenizer)
     return found
 
@@ -120,7 +122,9 @@ def training_windows(
     skipped = Counter[str]()
     windows = []
     targets = []
-    for asked in waiting(encode_questions(paragraphs, tokenizer, length, report), "Cutting"):
+    for asked in waiting(
+        encode_questions(paragraphs, tokenizer, length, report), gettext("Cutting")
+    ):
         span = answer_tokens(asked)
         P = len(asked.ids)
         room = asked.room

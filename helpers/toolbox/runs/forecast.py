@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from helpers.toolbox.devices import Devices, chosen_devices
+from helpers.toolbox.editions import gettext
 
 # The share of that speed which the lessons' steps reach. An accelerator's is a cautious guess.
 CPU_SHARE = 0.5
@@ -25,12 +26,13 @@ def expected_time(flops: float, devices: Devices | None = None) -> str:
     share = CPU_SHARE if devices[0].platform == "cpu" else ACCELERATOR_SHARE
     minutes = flops / (share * len(devices) * top_speed(devices[0])) / 60
     if minutes < 1.5:
-        time = "a minute or less"
+        time = gettext("a minute or less")
     elif minutes < 120:
-        time = f"about {minutes:.0f} minutes (perhaps half that, or twice)"
+        time = gettext("about {:.0f} minutes (perhaps half that, or twice)").format(minutes)
     else:
-        time = f"about {minutes / 60:,.0f} hours (perhaps half that, or twice)"
-    return f"On {len(devices)} x {devices[0].device_kind}, expect {time}, after compiling."
+        time = gettext("about {:,.0f} hours (perhaps half that, or twice)").format(minutes / 60)
+    forecast = gettext("On {} x {}, expect {}, after compiling.")
+    return forecast.format(len(devices), devices[0].device_kind, time)
 
 
 @cache

@@ -12,6 +12,7 @@ import psutil
 
 from helpers._errors import CourseError
 from helpers.toolbox.devices import Devices
+from helpers.toolbox.editions import gettext
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 TRAINING_ADVICE = """Try these in order. On the command line they are --accumulate 4 and so on.
@@ -69,7 +70,7 @@ class Memory:
 
     def __repr__(self) -> str:
         total, held, working = map(megabytes, (self.total, self.held, self.working))
-        return f"{total}: {held} held and {working} to work in"
+        return gettext("{}: {} held and {} to work in").format(total, held, working)
 
 
 def memory_of(compiled: Any) -> Memory:

@@ -28,6 +28,7 @@ from helpers.toolbox.devices import (
     is_time_to_talk,
     to_first,
 )
+from helpers.toolbox.editions import gettext
 from helpers.toolbox.folders import PathLike, locked
 from helpers.toolbox.notices import first_few, notice
 from helpers.toolbox.runs import checkpoint_files as files
@@ -287,8 +288,8 @@ class Checkpointer(Hook):
 
 def resuming_from(step: int, steps: int, folder: Path) -> str:
     if step == steps:
-        return f"The run in {folder} is already complete, at step {step:,}."
-    return f"Resuming from step {step:,} of {steps:,}, in {folder}."
+        return gettext("The run in {} is already complete, at step {:,}.").format(folder, step)
+    return gettext("Resuming from step {:,} of {:,}, in {}.").format(step, steps, folder)
 
 
 def _read_everywhere(checkpoint: Path) -> dict[str, Any]:

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from helpers._errors import CourseError
 from helpers.loop import History
 from helpers.mesh import named_arrays
+from helpers.toolbox.editions import gettext
 from helpers.toolbox.folders import PathLike, locked
 from helpers.toolbox.notices import first_few, notice, waiting
 from helpers.toolbox.runs import checkpoint_files as files
@@ -76,7 +77,8 @@ class Saver:
                 stored = dict.fromkeys(self.settings) | record["settings"]
                 changes = differences(stored, self.settings)
                 if changes:
-                    print(f"{self.folder} holds another run: {changes[0]}. Starting again.")
+                    message = gettext("{} holds another run: {}. Starting again.")
+                    print(message.format(self.folder, changes[0]))
                     self.other_run = path
                     break
                 arrays = files.read_arrays(path, wanted, {})
@@ -135,7 +137,7 @@ class Saver:
     def _every_input(self) -> Iterator[Any]:
         first = jax.tree.leaves(self.inputs(0))
         yield from first
-        for number in waiting(range(1, self.steps), "Checking"):
+        for number in waiting(range(1, self.steps), gettext("Checking")):
             for array, before in zip(jax.tree.leaves(self.inputs(number)), first, strict=True):
                 is_frozen = array is before and isinstance(array, jax.Array)  # read them once
                 yield 0 if is_frozen else array

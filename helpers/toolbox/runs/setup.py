@@ -14,7 +14,7 @@ from helpers.toolbox.devices import (
     compute_dtype,
     default_devices,
 )
-from helpers.toolbox.editions import _, use_edition
+from helpers.toolbox.editions import gettext, use_edition
 from helpers.toolbox.folders import compiled_folder, output_folder
 from helpers.toolbox.notices import notice
 from helpers.toolbox.sizes import FULL_MEMORY, SIZES, Size, named_size
@@ -34,12 +34,19 @@ class Course:
     output: Path  # the folder that the lessons write to
 
     def __repr__(self) -> str:
-        return (
-            f"Size:       {self.size.name}\n"
-            f"Trains on:  {len(self.devices)} x {self.devices[0].device_kind}, "
-            f"in {compute_dtype(self.devices).name}\n"
-            f"Simulated:  {len(self.simulated)} CPU device{'s' * (len(self.simulated) > 1)}\n"
-            f"Writes to:  {self.output}"
+        return gettext(
+            "Size:       {size}\n"
+            "Trains on:  {count} x {kind}, in {dtype}\n"
+            "Simulated:  {simulated} CPU device{s}\n"
+            "Writes to:  {output}"
+        ).format(
+            size=self.size.name,
+            count=len(self.devices),
+            kind=self.devices[0].device_kind,
+            dtype=compute_dtype(self.devices).name,
+            simulated=len(self.simulated),
+            s="s" if len(self.simulated) > 1 else "",
+            output=self.output,
         )
 
 

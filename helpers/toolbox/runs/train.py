@@ -17,6 +17,7 @@ from helpers.loop import History, Hook, run_steps
 from helpers.losses import LossFunction
 from helpers.steps import TrainState, first_state
 from helpers.toolbox.devices import Devices, is_first
+from helpers.toolbox.editions import gettext
 from helpers.toolbox.notices import notice
 from helpers.toolbox.runs.fingerprint import DIRECTION, describe_run
 from helpers.toolbox.runs.hooks import (
@@ -198,10 +199,13 @@ def _as_floats(scores: Mapping[str, float]) -> dict[str, float]:
 
 
 def _say_stopped(history: History, checkpoints: Checkpoints | None) -> None:
-    more = "The model is as that step left it."
-    if checkpoints:
-        change = " without restart" if checkpoints.restart is True else ""
-        more = f"To carry on, run it again{change}."
+    if not checkpoints:
+        more = gettext("The model is as that step left it.")
+    elif checkpoints.restart is True:
+        more = gettext("To carry on, run it again without restart.")
+    else:
+        more = gettext("To carry on, run it again.")
     if is_first():
         report = checkpoints.report if checkpoints else notice
-        report(f"Stopped after step {history.step:,} of {history.steps:,}. {more}")
+        stopped = gettext("Stopped after step {:,} of {:,}. {}")
+        report(stopped.format(history.step, history.steps, more))

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from helpers.toolbox.editions import gettext
+
 
 class Chip(NamedTuple):
     """One chip: not one core (v2 to v4, v5p and Ironwood have two), and not one board."""
@@ -29,6 +31,6 @@ TPU_CHIPS = (
 def attempted(*answers: object) -> bool:
     """Whether the reader has replaced every `...` with an answer. Says so if not."""
     if any(answer is ... for answer in answers):
-        print("Not tried yet: replace the ... in the cell above, then run both cells.")
+        print(gettext("Not tried yet: replace the ... in the cell above, then run both cells."))
         return False
     return True

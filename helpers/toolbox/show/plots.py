@@ -12,6 +12,7 @@ from matplotlib.colors import ListedColormap, to_rgba
 from matplotlib.patches import Patch, Rectangle
 
 from helpers._errors import CourseError
+from helpers.toolbox.editions import gettext
 from helpers.toolbox.show import fonts
 
 # Okabe and Ito's colours, which people with colour blindness can tell apart.
@@ -67,25 +68,29 @@ def plot_attention(axes: Axes, weights: Any, labels: Sequence[str] | None = None
     if labels is not None:
         axes.set_xticks(range(len(labels)), labels, rotation=90, parse_math=False)
         axes.set_yticks(range(len(labels)), labels, parse_math=False)
-    axes.set(xlabel="token looked at", ylabel="token that looks")
+    axes.set(xlabel=gettext("token looked at"), ylabel=gettext("token that looks"))
     axes.spines[:].set(visible=True, color=GREY)
 
 
 def plot_blocks(axes: Axes, kinds: Any, names: Sequence[str], unit: str) -> None:
     """A strip for each block. `kinds` [blocks, places] indexes `names`. Padding is grey."""
     palette = iter(PALETTE)
-    colours = [GREY if name == "padding" else next(palette) for name in names]
+    colours = [GREY if name == gettext("padding") else next(palette) for name in names]
     axes.pcolormesh(kinds, cmap=ListedColormap(colours), vmin=-0.5, vmax=len(names) - 0.5)
     axes.hlines(range(1, len(kinds)), 0, len(kinds[0]), color="white", linewidth=3)
-    axes.set(xlabel=unit, ylabel="block", yticks=[], ylim=(len(kinds), 0))
+    axes.set(xlabel=unit, ylabel=gettext("block"), yticks=[], ylim=(len(kinds), 0))
     legend = [Patch(color=colour, label=name) for colour, name in zip(colours, names, strict=True)]
     axes.legend(handles=legend, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def plot_shards(axes: Axes, shards: Sequence[Mapping[str, int]], limit: float) -> None:
     """A bar for each file, cut into its tensors. `shards` and `limit` are in bytes."""
-    kinds = {"attention": (r"att(n|ention)\.", BLUE), "MLP": (r"mlp\.", ORANGE)}
-    kinds |= {"embeddings": (r"w[tp]e\.|embeddings", GREEN), "other": ("", GREY)}
+    kinds = {
+        gettext("attention"): (r"att(n|ention)\.", BLUE),
+        "MLP": (r"mlp\.", ORANGE),
+        gettext("embeddings"): (r"w[tp]e\.|embeddings", GREEN),
+        gettext("other"): ("", GREY),
+    }
     longest = max(sum(shard.values()) for shard in shards)
     seen = {}
     for row, shard in enumerate(shards, 1):
@@ -100,16 +105,17 @@ def plot_shards(axes: Axes, shards: Sequence[Mapping[str, int]], limit: float) -
             if size > longest / 200:
                 seen[kind] = Patch(color=colour, label=kind)
             left += size / 1e6
-    line = axes.axvline(limit / 1e6, color=RED, linestyle="--", label="the limit")
-    axes.set(xlabel="MB", ylabel="shard", yticks=range(1, len(shards) + 1))
+    line = axes.axvline(limit / 1e6, color=RED, linestyle="--", label=gettext("the limit"))
+    axes.set(xlabel="MB", ylabel=gettext("shard"), yticks=range(1, len(shards) + 1))
     axes.invert_yaxis()
     axes.legend(handles=[*seen.values(), line], frameon=False, bbox_to_anchor=(1, 1))
 
 
-def plot_pieces(axes: Axes, array: Any, labels: tuple[str, str] = ("rows", "columns")) -> None:
+def plot_pieces(axes: Axes, array: Any, labels: tuple[str, str] | None = None) -> None:
     """A JAX matrix, cut as it is stored. Each piece names its devices; the first's is coloured."""
     if getattr(array, "ndim", None) != 2 or not hasattr(array, "sharding"):
         raise CourseError("plot_pieces draws a JAX array with two axes.")
+    labels = labels or (gettext("rows"), gettext("columns"))
     (height, width) = array.shape
     holders = defaultdict(list)
     for device, (rows, columns) in array.sharding.devices_indices_map(array.shape).items():
@@ -122,7 +128,7 @@ def plot_pieces(axes: Axes, array: Any, labels: tuple[str, str] = ("rows", "colu
         axes.add_patch(Rectangle(corner, *size, facecolor=colour, edgecolor="#555555"))
         text = (", " if len(columns) > width / 3 else "\n").join(map(str, sorted(ids)))
         if len(ids) == len(array.sharding.device_set) > 2:
-            text = f"all {len(ids)} devices"
+            text = gettext("all {} devices").format(len(ids))
         middle = columns.start + len(columns) / 2, rows.start + len(rows) / 2
         axes.text(*middle, text, ha="center", va="center_baseline", fontsize=9)
     axes.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])

@@ -15,9 +15,8 @@ from tqdm import tqdm  # plain text: a widget would make GitHub refuse to show t
 
 from helpers.loop import History
 from helpers.toolbox.devices import is_first
+from helpers.toolbox.editions import gettext
 from helpers.toolbox.folders import write_whole
-
-BAR_FORMAT = "step {n}/{total} |{bar:20}| {elapsed}<{remaining}{postfix}"
 
 
 def progress_bar() -> Callable[[History], None]:
@@ -31,11 +30,13 @@ class _ProgressBar:
     def __call__(self, history: History) -> None:
         if self.bar is None or history.step == 1:
             # It starts after the first step, so that compiling does not distort the forecast.
+            shown = gettext("step {n}/{total}") + " |{bar:20}| {elapsed}<{remaining}{postfix}"
             self.bar = tqdm(
-                total=history.steps, initial=history.step, file=sys.stdout, bar_format=BAR_FORMAT
+                total=history.steps, initial=history.step, file=sys.stdout, bar_format=shown
             )
         if history.step in history.loss:
-            self.bar.set_postfix_str(f"loss {history.loss[history.step]:.2f}", refresh=False)
+            loss = gettext("loss {:.2f}").format(history.loss[history.step])
+            self.bar.set_postfix_str(loss, refresh=False)
         self.bar.update(history.step - self.bar.n)
         if history.step == history.steps:
             self.close()

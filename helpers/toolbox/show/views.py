@@ -14,6 +14,7 @@ from helpers.toolbox.data.paragraphs import Paragraph
 from helpers.toolbox.data.passages import SourcedAnswer
 from helpers.toolbox.data.rows import Row
 from helpers.toolbox.data.tokenizing import ANSWER, END, QUESTION, encode, token_bytes
+from helpers.toolbox.editions import gettext
 from helpers.toolbox.show import fonts
 
 PALE_BLUE = "#cfe5f7"
@@ -61,12 +62,12 @@ def show_tokens(
     labels = [label.replace("\n", "↵") for label in token_labels(tokenizer, ids)]
     cycle = PALE_BLUE, PALE_ORANGE, PALE_GREEN, PALE_PINK
     colours = [PALE_GREY if "‹" in label else cycle[n % 4] for n, label in enumerate(labels)]
-    count = f"{len(text)} characters, {len(ids)} tokens"
+    count = gettext("{} characters, {} tokens").format(len(text), len(ids))
     if scored is not None:
         if len(scored) != len(ids):
             raise CourseError(f"scored has {len(scored)} values, and the text {len(ids)} tokens.")
         colours = [PALE_GREEN if x else PALE_GREY for x in scored]
-        count += f". Scored: {'|'.join(compress(labels, scored))}"
+        count += gettext(". Scored: {}").format("|".join(compress(labels, scored)))
     boxes = map(_mark, labels, colours)
     return View(f"{' '.join(boxes)}<br><i>{html.escape(count)}</i>", f"{'|'.join(labels)}\n{count}")
 
@@ -118,13 +119,14 @@ def show_continuation(prompt: str, new: str) -> View:
 def show_span(paragraph: str, question: str, start: int, end: int, confidence: float) -> View:
     """A question with its answer, and below it the paragraph with that answer in green."""
     answer = paragraph[start:end]
-    sure = f"(confidence {confidence:.0%})"
+    sure = gettext("(confidence {:.0%})").format(confidence)
+    nothing = gettext("No answer.")
     marked = _mark(answer, PALE_GREEN) if answer else ""
     whole = html.escape(paragraph[:start]) + marked + html.escape(paragraph[end:])
     return View(
-        f"<b>{html.escape(question)}</b> {marked or 'No answer.'} <i>{sure}</i><br>"
+        f"<b>{html.escape(question)}</b> {marked or nothing} <i>{sure}</i><br>"
         f'<span style="white-space:pre-wrap">{whole}</span>',
-        f"{question} {answer or 'No answer.'} {sure}",
+        f"{question} {answer or nothing} {sure}",
     )
 
 

@@ -8,17 +8,11 @@ from transformers import PreTrainedTokenizerFast
 from helpers._errors import CourseError
 from helpers.layers import CausalLM
 from helpers.toolbox.data.passages import SourcedAnswer
+from helpers.toolbox.editions import gettext
 from helpers.toolbox.show.views import View, show_continuation, show_sourced, show_span
 from helpers.toolbox.text.generation import generate, stream
 
 WIDE = {"width": "95%"}
-METHODS: dict[str, dict[str, Any]] = {
-    "greedy": {},
-    "sampling": {"do_sample": True},
-    "4 beams": {"num_beams": 4},
-}
-# "Most likely", because a token or two may also be only a part of a character.
-NOTHING_ADDED = "<i>The model added nothing. Most likely it ended the text at once.</i>"
 
 
 def playground(model: CausalLM, tokenizer: PreTrainedTokenizerFast, prompt: str = "") -> Any:
@@ -27,37 +21,44 @@ def playground(model: CausalLM, tokenizer: PreTrainedTokenizerFast, prompt: str 
 
     class Form(widgets.VBox):
         def __repr__(self) -> str:  # what a reader sees where there is no kernel
-            return "Run this cell to get the playground."
+            return gettext("Run this cell to get the playground.")
 
     def slider(kind: Any, label: str, value: float, low: float, high: float, step: float) -> Any:
         look = {"style": {"description_width": "9em"}, "layout": {"width": "32em"}}
         return kind(value, min=low, max=high, step=step, description=label, **look)
 
-    box = widgets.Textarea(prompt, placeholder="Your prompt", layout=WIDE)
-    method = widgets.ToggleButtons(options=list(METHODS), value="sampling")
+    methods: dict[str, dict[str, Any]] = {
+        gettext("greedy"): {},
+        gettext("sampling"): {"do_sample": True},
+        gettext("4 beams"): {"num_beams": 4},
+    }
+    box = widgets.Textarea(prompt, placeholder=gettext("Your prompt"), layout=WIDE)
+    method = widgets.ToggleButtons(options=list(methods), value=gettext("sampling"))
     always = {
-        "max_new_tokens": slider(widgets.IntSlider, "new tokens", 30, 1, 64, 1),
-        "repetition_penalty": slider(widgets.FloatSlider, "repetition penalty", 1, 1, 2, 0.05),
+        "max_new_tokens": slider(widgets.IntSlider, gettext("new tokens"), 30, 1, 64, 1),
+        "repetition_penalty": slider(
+            widgets.FloatSlider, gettext("repetition penalty"), 1, 1, 2, 0.05
+        ),
     }
     sampling = {
-        "temperature": slider(widgets.FloatSlider, "temperature", 0.8, 0.1, 2, 0.1),
+        "temperature": slider(widgets.FloatSlider, gettext("temperature"), 0.8, 0.1, 2, 0.1),
         "top_k": slider(widgets.IntSlider, "top-k", 50, 1, 128, 1),
         "top_p": slider(widgets.FloatSlider, "top-p", 1, 0.05, 1, 0.05),
     }
-    button = widgets.Button(description="Continue", button_style="primary")
+    button = widgets.Button(description=gettext("Continue"), button_style="primary")
     output = widgets.HTML()
 
     def choose(_: object) -> None:
         for control in sampling.values():
-            control.disabled = method.value != "sampling"
+            control.disabled = "do_sample" not in methods[method.value]
 
     def write(_: object) -> None:
-        controls = always | (sampling if method.value == "sampling" else {})
-        options = METHODS[method.value] | {name: x.value for name, x in controls.items()}
+        controls = always | (sampling if "do_sample" in methods[method.value] else {})
+        options = methods[method.value] | {name: x.value for name, x in controls.items()}
         button.disabled = True
         given = box.value
         text = ""
-        output.value = "<i>Working. A method's first use compiles it.</i>"
+        output.value = gettext("<i>Working. A method's first use compiles it.</i>")
         try:
             pieces = (generate if "num_beams" in options else stream)(
                 model, tokenizer, given, **options
@@ -65,10 +66,13 @@ def playground(model: CausalLM, tokenizer: PreTrainedTokenizerFast, prompt: str 
             for piece in pieces:
                 text += piece  # cutting a font for each piece would take longer than writing it
                 output.value = show_continuation(given, text)._repr_html_(with_font=False)
-            note = "" if text else NOTHING_ADDED
+            # "Most likely", because a token or two may also be only a part of a character.
+            nothing = gettext("The model added nothing. Most likely it ended the text at once.")
+            note = "" if text else f"<i>{nothing}</i>"
             output.value = show_continuation(given, text)._repr_html_() + note
         except KeyboardInterrupt:
-            output.value = show_continuation(given, text)._repr_html_() + "<i>Stopped.</i>"
+            note = gettext("<i>Stopped.</i>")
+            output.value = show_continuation(given, text)._repr_html_() + note
         except Exception as error:  # a widget would hide it
             output.value = show_continuation(f"{error}" or repr(error), "")._repr_html_()
         finally:
@@ -88,11 +92,11 @@ def answer_box(
     """An ipywidgets form. `answer(paragraph, question)` gives a start, an end and a confidence."""
     import ipywidgets as widgets
 
-    text = widgets.Textarea(paragraph, placeholder="Your paragraph", rows=7, layout=WIDE)
+    text = widgets.Textarea(paragraph, placeholder=gettext("Your paragraph"), rows=7, layout=WIDE)
 
     def view_of(question: str) -> View:
         if not (text.value.strip() and question.strip()):
-            raise CourseError("Give a paragraph and a question.")
+            raise CourseError(gettext("Give a paragraph and a question."))
         return show_span(text.value, question, *answer(text.value, question))
 
     return _question_form([text], question, view_of)
@@ -103,7 +107,7 @@ def documents_box(answer: Callable[[str], SourcedAnswer | None], question: str =
 
     def view_of(question: str) -> View:
         if not question.strip():
-            raise CourseError("Give a question.")
+            raise CourseError(gettext("Give a question."))
         return show_sourced(question, answer(question) or SourcedAnswer())
 
     return _question_form([], question, view_of)
@@ -118,21 +122,21 @@ def _question_form(above: list[Any], question: str, view_of: Callable[[str], Vie
             return super()._repr_mimebundle_(**options) | {"text/html": output.value}
 
         def __repr__(self) -> str:
-            return "Run this cell to get the box."
+            return gettext("Run this cell to get the box.")
 
-    asked = widgets.Text(question, placeholder="Your question", layout=WIDE)
-    button = widgets.Button(description="Answer", button_style="primary")
+    asked = widgets.Text(question, placeholder=gettext("Your question"), layout=WIDE)
+    button = widgets.Button(description=gettext("Answer"), button_style="primary")
     output = widgets.HTML()
 
     def show(is_first: bool = False) -> None:
         button.disabled = True
-        output.value = "<i>Reading.</i>"
+        output.value = gettext("<i>Reading.</i>")
         try:
             view = view_of(asked.value)
         except KeyboardInterrupt:
             if is_first:  # the cell is still running, and has to stop too
                 raise
-            view = show_continuation("Stopped.", "")
+            view = show_continuation(gettext("Stopped."), "")
         except Exception as error:  # a widget would hide it, and `answer` is the reader's own code
             view = show_continuation(f"{error}" or repr(error), "")
         button.disabled = False

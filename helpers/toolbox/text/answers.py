@@ -15,6 +15,7 @@ from helpers.toolbox.data.paragraphs import Paragraph, Question, check_paragraph
 from helpers.toolbox.data.rows import CLAUSE_END, SENTENCE_END
 from helpers.toolbox.data.tokenizing import ANSWER, QUESTION, Backed, LiteralTokenizer, encode
 from helpers.toolbox.devices import Devices
+from helpers.toolbox.editions import gettext
 from helpers.toolbox.hub.vocabulary import separator_ends
 from helpers.toolbox.text.generation import (
     check_contents,
@@ -152,9 +153,8 @@ class AnswerScores:
         return {"f1": self.f1, "exact_match": self.exact_match}
 
     def __repr__(self) -> str:
-        return (
-            f"exact match {self.exact_match:.1%}, F1 {self.f1:.1%} ({self.questions:,} questions)"
-        )
+        scores = gettext("exact match {:.1%}, F1 {:.1%} ({:,} questions)")
+        return scores.format(self.exact_match, self.f1, self.questions)
 
 
 def score_answers(paragraphs: Sequence[Paragraph], predictions: Sequence[str]) -> AnswerScores:

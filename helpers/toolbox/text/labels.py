@@ -15,6 +15,7 @@ from helpers._errors import CourseError
 from helpers.losses import class_logits
 from helpers.toolbox.data.examples import Examples, encode_examples, sorted_batches
 from helpers.toolbox.devices import Devices
+from helpers.toolbox.editions import gettext
 from helpers.toolbox.notices import first_few, in_notebook, notice, waiting
 from helpers.toolbox.runs.prepared import predict_batches
 
@@ -140,8 +141,8 @@ class LabelScores:
         return {"macro_f1": self.f1, "accuracy": self.accuracy, "loss": self.loss}
 
     def __repr__(self) -> str:
-        rows = self.confusion.sum()
-        return f"accuracy {self.accuracy:.1%}, macro F1 {self.f1:.1%} ({rows:,} examples)"
+        scores = gettext("accuracy {:.1%}, macro F1 {:.1%} ({:,} examples)")
+        return scores.format(self.accuracy, self.f1, self.confusion.sum())
 
 
 def score_labels(true: Any, predicted: Any, labels: Sequence[str]) -> LabelScores:
