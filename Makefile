@@ -5,6 +5,8 @@ TPU_VENV ?= .venv-tpu
 SITE_VENV ?= .venv-site
 CONSTRAINTS ?=
 LESSONS ?= 1 2 3 4
+EDITION ?= en
+IN_EDITION = $(if $(filter-out en,$(EDITION)),/$(EDITION))
 BIN := $(VENV)/bin
 # With UV=path/to/uv, that installs the packages in place of pip.
 INSTALL = $(if $(UV),$(UV) pip install --python $(@D)/bin/python,$(@D)/bin/python -m pip install) -q
@@ -19,6 +21,7 @@ help:
 	@echo "make run        execute lessons 1 to 4 and train a model (SIZE=tiny for a quick try)"
 	@echo "                LESSONS=10a trains one that answers questions, and LESSONS= runs them all"
 	@echo "make lab        open the lessons in JupyterLab"
+	@echo "                EDITION=zh-TW gives run, lab, outputs and test-laptop the Chinese lessons"
 	@echo "make fetch      download every model and data set, to work offline"
 	@echo "make site       render the course as web pages, in site/html"
 	@echo "make dist       build the wheel and the zip that a lesson on Colab can install"
@@ -36,11 +39,12 @@ help:
 	@echo "make outputs    run the lessons at size laptop and store their outputs in notebooks/"
 
 run: announce $(VENV)/installed
-	@$(BIN)/python -m helpers run $(LESSONS) $(if $(SIZE),--size $(SIZE))
-	@$(if $(filter 10 10a 10b,$(or $(LESSONS),10)),:,echo "For a model that answers DRCD's questions: make run LESSONS=10a")
+	@$(BIN)/python -m helpers run $(LESSONS) --edition $(EDITION) $(if $(SIZE),--size $(SIZE))
+	@$(if $(filter 10 10a 10b,$(or $(LESSONS),10)),:,echo "For a model that answers DRCD's questions: make run LESSONS=10a$(if $(IN_EDITION), EDITION=$(EDITION))")
 
 lab: $(VENV)/installed
-	COURSE_OUTPUT="$${COURSE_OUTPUT:-$(CURDIR)/outputs}" $(BIN)/python -m jupyterlab
+	COURSE_OUTPUT="$${COURSE_OUTPUT:-$(CURDIR)/outputs}" $(BIN)/python -m jupyterlab \
+		--LabApp.default_url=/lab/tree/notebooks$(IN_EDITION)
 
 fetch: $(VENV)/installed
 	@$(BIN)/python -m helpers fetch $(if $(SIZE),--size $(SIZE))
@@ -63,8 +67,8 @@ test: $(VENV)/installed
 # Nothing is resumed or found already compiled, so the times are a new reader's.
 test-laptop: LESSONS =
 test-laptop: $(VENV)/installed
-	LESSONS="$(LESSONS)" $(PYTEST) -s --noconftest tests/laptop/scores.py
-	$(if $(LESSONS),,$(PYTEST) -s --noconftest tests/laptop/keeping.py)
+	LESSONS="$(LESSONS)" EDITION=$(EDITION) $(PYTEST) -s --noconftest tests/laptop/scores.py
+	$(if $(LESSONS)$(IN_EDITION),,$(PYTEST) -s --noconftest tests/laptop/keeping.py)
 
 test-site: site
 	$(SITE_VENV)/bin/python -m pytest -q --noconftest tests/site
@@ -108,8 +112,8 @@ outputs: $(VENV)/installed
 	rm -rf outputs/lessons outputs/laptop/runs outputs/laptop/lesson-* \
 		outputs/laptop/*/training-checkpoints
 	COURSE_OUTPUT=outputs JAX_ENABLE_COMPILATION_CACHE=false \
-		$(BIN)/python -m helpers run $(LESSONS) --size laptop
-	cp outputs/lessons/*.ipynb notebooks/
+		$(BIN)/python -m helpers run $(LESSONS) --edition $(EDITION) --size laptop
+	cp outputs/lessons$(IN_EDITION)/*.ipynb notebooks$(IN_EDITION)/
 
 announce: check-python
 	@test -f $(VENV)/installed || echo "After a one-time install, lessons 1 to 4 take 15 to 30 minutes \

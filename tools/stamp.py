@@ -23,7 +23,7 @@ BADGE = f"[![Open in Colab]({COLAB}/assets/colab-badge.svg)]"
 SOURCE_LINE = re.compile(r'^SOURCE = ".*"$', re.M)
 OLD_HEADER = re.compile(rf"{re.escape(BADGE)}.*\n\n")
 LESSON_IN_TABLE = re.compile(
-    rf"^(\| \[.*?\]\(notebooks/(\w+\.ipynb)\))(?: {re.escape(BADGE)}\(\S*\))?", re.M
+    rf"^(\| \[.*?\]\(notebooks/((?:zh-TW/)?\w+\.ipynb)\))(?: {re.escape(BADGE)}\(\S*\))?", re.M
 )
 
 
@@ -32,7 +32,7 @@ def stamp(address: str, branch: str | None = None) -> None:
     address, branch = _checked(address), branch or _current_branch()
     if not re.fullmatch(r"\w[\w./-]*", branch, re.ASCII):
         raise CourseError(f"{branch!r} is not a branch's name. Give one such as main.")
-    books = {path: _read(path) for path in sorted(Path("notebooks").glob("[0-9]*.ipynb"))}
+    books = {path: _read(path) for path in _lessons()}
     if not books:
         raise CourseError("There are no lessons in notebooks/. Run this in the course's clone.")
     on_github = re.fullmatch(r"https://github\.com/([^/]+/[^/]+)", address)
@@ -45,7 +45,10 @@ def stamp(address: str, branch: str | None = None) -> None:
     for path, book in books.items():
         title, _, rest = OLD_HEADER.sub("", book.cells[0].source).partition("\n\n")
         # A notebook on Colab is alone, and its links to other files lead nowhere.
-        header = f"{badge(path.name)} · [The other lessons and the manual]({address})\n\n"
+        more = f"[The other lessons and the manual]({address})"
+        if path.parent.name == "zh-TW":
+            more = f"[其他課程與使用手冊]({address}/blob/{branch}/README.zh-TW.md)"
+        header = f"{badge(path.relative_to('notebooks').as_posix())} · {more}\n\n"
         book.cells[0].source = f"{title}\n\n{header if on_github else ''}{rest}"
         for cell in book.cells:
             cell.source = SOURCE_LINE.sub(f'SOURCE = "git+{address}@{branch}"', cell.source)
@@ -56,7 +59,18 @@ def stamp(address: str, branch: str | None = None) -> None:
         write_whole(path, text.encode())
     if not on_github:
         notice("Colab opens notebooks only from github.com, so there are no badges.")
-    print(f"Stamped {len(books)} lessons with {address}, branch {branch}. Commit and push them.")
+    print(f"Stamped {len(books)} notebooks with {address}, branch {branch}. Commit and push them.")
+
+
+def stamp_again() -> None:
+    """Give every lesson and page the address that the first lesson has, if it has one."""
+    if found := re.search(r'SOURCE = "git\+(.*)@(.*)"', _read(_lessons()[0]).cells[1].source):
+        stamp(found[1], found[2])
+
+
+def _lessons() -> list[Path]:
+    folder = Path("notebooks")
+    return [*sorted(folder.glob("[0-9]*.ipynb")), *sorted(folder.glob("zh-TW/[0-9]*.ipynb"))]
 
 
 def unstamped(text: str) -> str:

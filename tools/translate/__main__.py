@@ -1,7 +1,7 @@
 """Bring the Chinese edition up to date with the English: `python -m tools.translate [LESSON ...]`.
 
 It adds new and changed texts to the catalogues, and names them. When they are translated, it writes
-the Chinese pages and lessons. A lesson keeps its outputs unless the code that made them has changed.
+the Chinese pages and lessons. A lesson keeps its outputs, unless what made them has changed.
 """
 
 import ast
@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def what_runs(book: NotebookNode) -> list[str]:
-    """The code cells, less what cannot change an output: comments, docstrings and failed asserts."""
+    """The code cells, less what cannot change an output: comments, docstrings and hints."""
     trees = [parse(cell.source) for cell in book.cells if cell.cell_type == "code"]
     for node in (node for tree in trees[1:] for node in ast.walk(tree)):
         if isinstance(node, ast.Assert):

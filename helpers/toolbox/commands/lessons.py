@@ -20,15 +20,16 @@ from tqdm import tqdm
 
 from helpers._errors import CourseError
 from helpers.toolbox.commands.report import PEAK_MEMORY, Report
+from helpers.toolbox.editions import EDITIONS, check_edition
 from helpers.toolbox.folders import PathLike, bundled, output_folder, write_whole
 from helpers.toolbox.hub.replacing import LESSON_RUNNER, write_files, writer_of
 from helpers.toolbox.notices import first_few, notice
 from helpers.toolbox.sizes import named_size
 
 
-def find_lessons(names: Sequence[str] = ()) -> list[Path]:
+def find_lessons(names: Sequence[str] = (), edition: str = "en") -> list[Path]:
     """The lessons with these numbers or file names, in order; or else all. 4 is 4a to 4c."""
-    lessons = sorted(bundled("notebooks").glob("[0-9]*.ipynb"))
+    lessons = sorted(_in_edition(bundled("notebooks"), edition).glob("[0-9]*.ipynb"))
 
     def is_called(path: Path, name: str) -> bool:
         stem = Path(name).stem
@@ -43,13 +44,21 @@ def find_lessons(names: Sequence[str] = ()) -> list[Path]:
     return [path for path in lessons if not names or any(is_called(path, x) for x in names)]
 
 
-def run_lessons(names: Sequence[str] = (), size: str | None = None, report: bool = False) -> None:
+def _in_edition(folder: Path, edition: str) -> Path:
+    return folder if check_edition(edition) == "en" else folder / edition
+
+
+def run_lessons(
+    names: Sequence[str] = (), size: str | None = None, report: bool = False, edition: str = "en"
+) -> None:
     """Run lessons, and write the executed copies under the output folder."""
     # This process must not start JAX to find the default size: it would take the TPU.
     chosen = named_size(size)
-    books = {path: nbformat.read(path, as_version=4) for path in find_lessons(names)}
+    if edition == "en" and (named := [x for x in names if Path(x).parent.name in EDITIONS[1:]]):
+        raise CourseError(f"To run {named[0]}, add --edition {Path(named[0]).parent.name}.")
+    books = {path: nbformat.read(path, as_version=4) for path in find_lessons(names, edition)}
     print(_plan(list(books.values()), chosen.name if chosen else None), flush=True)
-    folder = output_folder() / "lessons"
+    folder = _in_edition(output_folder() / "lessons", edition)
     started = time.perf_counter()
     folder.mkdir(parents=True, exist_ok=True)
     variables = {"COURSE_SIZE": chosen.name} if chosen else {}
@@ -69,7 +78,7 @@ def _run_and_report(
     books: dict[Path, NotebookNode], folder: Path, variables: dict[str, str]
 ) -> None:
     """Every lesson is tried, whatever became of those before it."""
-    path = folder.parent / time.strftime("report-%Y%m%d-%H%M%S.md")
+    path = output_folder() / time.strftime("report-%Y%m%d-%H%M%S.md")
     report = Report(path, dict(os.environ) | variables)
     failed = []
     for lesson, book in books.items():
@@ -188,14 +197,18 @@ def _plan(books: list[NotebookNode], size: str | None) -> str:
 
 # What to copy, where it goes, and how its links change now that the notebooks are on top.
 PARTS = [
-    ("notebooks", "*.ipynb", ".", (b"](../", b"](")),
+    ("notebooks", "[0-9]*.ipynb", ".", (b"](../", b"](")),
+    ("notebooks/zh-TW", "[0-9]*.ipynb", "zh-TW", (b"](../", b"](")),
     ("docs", "*.*", "docs", (b"../notebooks/", b"../")),
+    ("docs/zh-TW", "*.*", "docs/zh-TW", (b"../notebooks/", b"../")),
     ("data", "*.*", "data", None),
+    ("data/documents_en", "*.*", "data/documents_en", None),
+    ("data/documents_zh", "*.*", "data/documents_zh", None),
 ]
 
 
 def copy_lessons(folder: PathLike) -> None:
-    """The notebooks, with the manual and the samples that they link to. No file is overwritten."""
+    """Both editions, with the manual and the samples that they link to. No file is overwritten."""
     folder = Path(folder).expanduser()
     kept = []
     if folder.exists() and not folder.is_dir():
@@ -210,10 +223,11 @@ def copy_lessons(folder: PathLike) -> None:
             if not target.exists():
                 write_whole(target, content)  # half a file would pass for the reader's work
             elif target.read_bytes() != content:
-                kept.append(source.name)
+                kept.append(target.relative_to(folder).as_posix())
     if kept:
         notice(
             f"These differ from the course's, and were left as they are: {first_few(kept)}. "
             "To get a fresh one, move it away and run this again."
         )
     print(f"The lessons are in {folder}. Go there and run: {sys.executable} -m jupyterlab")
+    print(f"The Traditional Chinese edition is in {folder / 'zh-TW'}.")

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import fields
 
+from helpers.toolbox.editions import EDITIONS
 from helpers.toolbox.options import (
     BLANK_ANSWERS,
     BLANKS_HELP,
@@ -62,6 +63,7 @@ def add_course_commands(command: Command) -> None:
     summary = "Execute lessons, and write the copies to lessons/ in the output folder."
     add = command("run", summary, "lessons:run_lessons").add_argument
     add("names", nargs="*", metavar="LESSON", help="such as 1 or 04 (default: all)")
+    add("--edition", choices=EDITIONS, default="en", help="English, or Traditional Chinese")
     add("--size", choices=SIZES, help=SIZE_HELP)
     add(
         "--report", action="store_true", help="go on after a failure, and write a report to send us"

@@ -13,6 +13,7 @@ from helpers.toolbox.data.records import columns_by_name, tables_in
 from helpers.toolbox.data.sources import MARKDOWN_SUFFIXES
 from helpers.toolbox.data.tables.header import with_plain_header
 from helpers.toolbox.data.tables.table import Reading, Table, TableRow, as_text, checked_cell
+from helpers.toolbox.editions import gettext
 from helpers.toolbox.notices import notice
 
 NOT_A_TITLE = r"(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St))(?<!\bMrs)(?<!\bProf)"
