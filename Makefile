@@ -27,7 +27,7 @@ help:
 	@echo "make dist       build the wheel and the zip that a lesson on Colab can install"
 	@echo "make test       the tests and every lesson at size tiny, with no network"
 	@echo "make test-laptop  every lesson and solution on the real models, against floors for their scores"
-	@echo "make test-site  build the site, and test its links, downloads and search"
+	@echo "make test-site  build the site, and test it in Chromium"
 	@echo "make test-real  compare with PyTorch on real Hub models"
 	@echo "make test-install  install the course as Colab would, from a wheel, a zip and git"
 	@echo "make test-bf16  the solved lessons, on a CPU device that rounds every product as a TPU does"

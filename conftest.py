@@ -30,6 +30,8 @@ def pytest_itemcollected(item):
         notebook = item.callspec.params["path"]
     if notebook and notebook.name.startswith(CLOSE_TO_JAX):
         item.add_marker("old_jax")
+    if notebook and notebook.parent.name == "notebooks":
+        item.add_marker("english")
     if item.path.parent.name == "real":
         item.add_marker("pytorch")
 

@@ -22,15 +22,16 @@ colab-tests:
 
 # Every lesson runs on Colab's versions, and every lesson runs solved, on a device that rounds as a
 # TPU does. For most that is one run. Those that are closest to JAX run solved on the old versions.
+# The solved runs are of the Chinese edition: the same code, and every translated string as well.
 colab-lessons:
-	$(QUICKLY) $(COLAB) test ONLY="lesson and old_jax and not solved"
-	$(QUICKLY) $(COLAB) test-bf16 ONLY="not old_jax"
+	$(QUICKLY) $(COLAB) test ONLY="lesson and old_jax and english and not solved"
+	$(QUICKLY) $(COLAB) test-bf16 ONLY="not old_jax and not english"
 
 colab-install:
 	$(RUN) $(COLAB) test-install
 
 old-colab-lessons:
-	$(QUICKLY) $(OLD_COLAB) test-bf16 ONLY=old_jax
+	$(QUICKLY) $(OLD_COLAB) test-bf16 ONLY="old_jax and not english"
 	$(QUICKLY) $(OLD_COLAB) test ONLY="old_jax and not lesson"
 
 default-python:

@@ -73,6 +73,29 @@ def contents(folder):
     return {str(x.relative_to(folder)): x.read_bytes() for x in folder.rglob("*") if x.is_file()}
 
 
+# What the lessons of each edition say, where the tests look for it.
+WORDS = {
+    "Correct": "答對了",
+    "Not tried": "尚未作答",
+    ", expect ": "預計",
+    "is already complete": "已經完成",
+    "Size: +laptop": "課程規模：laptop",
+    "**You need**": "**先備知識**",
+    "**It takes**": "**所需時間**",
+    "lassic mistake.*## Recap": "常見錯誤.*## 重點回顧",
+    "### 1. Change it.*### 2. Build it.*### 4. Your own": "### 1. 改改看.*### 2. 動手做.*### 4. 自己的",
+    "## Further reading": "## 延伸閱讀",
+}
+
+
+def is_chinese(lesson):
+    return lesson.parent.name == "zh-TW"
+
+
+def said_in(lesson, english):
+    return WORDS[english] if is_chinese(lesson) else english
+
+
 def as_python(cell):
     """A cell's code, with a line such as `%pip` spelled as the call that it stands for."""
     return TransformerManager().transform_cell(cell)

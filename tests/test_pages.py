@@ -10,11 +10,18 @@ import pytest
 import helpers
 from helpers.toolbox.commands.parser import make_parser
 from tests.support import FIXTURES, as_python, dead_links
+from tools.translate.files import twin
 
 ROOT = FIXTURES.parents[1]
 PAGES = [
     path
-    for pattern in ("*.md", "docs/*.md", "data/*.md", "notebooks/*.ipynb")
+    for pattern in (
+        "*.md",
+        "docs/**/*.md",
+        "data/*.md",
+        "notebooks/*.ipynb",
+        "notebooks/zh-TW/*.ipynb",
+    )
     for path in sorted(ROOT.glob(pattern))
 ]
 
@@ -40,8 +47,22 @@ def test_no_link_is_dead(path):
 
 def test_both_readmes_lead_to_every_page():
     wanted = [path.relative_to(ROOT).as_posix() for path in PAGES if path.parent != ROOT]
-    for readme in ROOT.glob("README*.md"):
-        assert [name for name in wanted if f"({name}" not in readme.read_text("utf-8")] == []
+    english = [name for name in wanted if "zh-TW" not in name]
+    for readme, names in {"README.md": english, "README.zh-TW.md": map(twin, english)}.items():
+        text = (ROOT / readme).read_text("utf-8")
+        assert [name for name in names if f"({name}" not in text] == []
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_every_row_of_a_table_has_as_many_cells_as_its_header(path):
+    """A renderer would drop the last of too many, and say nothing."""
+    texts = [path.read_text("utf-8")]
+    if path.suffix == ".ipynb":
+        texts = [x.source for x in nbformat.read(path, 4).cells if x.cell_type == "markdown"]
+    for table in re.findall(r"(?:^\|.*\n?)+", "\n\n".join(texts), re.M):
+        header, *rows = table.splitlines()
+        cells = [len(re.findall(r"(?<!\\)\|", row)) for row in (header, *rows)]
+        assert [row for row, count in zip(rows, cells[1:], strict=True) if count != cells[0]] == []
 
 
 def commands_in(path):
@@ -72,6 +93,16 @@ def test_the_readmes_show_the_answer_that_lesson_10a_got():
         paragraph, question, shown = re.findall(r"[一-鿿\d，。？]{5,}", quote)
         assert shown == answer and question in cell.source
         assert all(sentence in cell.source for sentence in paragraph.split("。"))
+
+
+def test_both_troubleshooting_pages_quote_the_same_messages():
+    english, chinese = (
+        re.findall(r"^\| `(.*?)`", page(name), re.M)
+        for name in ("troubleshooting.md", "zh-TW/troubleshooting.md")
+    )
+    translated = [x for x in chinese if x not in english]  # those that a lesson itself shows
+    lesson = (ROOT / "notebooks/zh-TW/01_tpu_setup.ipynb").read_text("utf-8")
+    assert len(chinese) == len(english) and [x for x in translated if x not in lesson] == []
 
 
 def test_troubleshooting_quotes_messages_that_exist():

@@ -55,6 +55,16 @@ LISTED = set(" ".join(GROUPS.values()).split())
 NOT_SPELLED_OUT = {"Size", "View", "Reading"}  # settings, and something that is only looked at
 
 
+def with_links(text: str) -> str:
+    """A docstring's `docs/chat.md` becomes a link, under that page's title."""
+
+    def link(page: re.Match[str]) -> str:
+        heading = (Path(__file__).parents[1] / page[0]).read_text("utf-8").partition("\n")[0]
+        return f"[{heading.removeprefix('# ')}]({page[1]})"
+
+    return re.sub(r"\bdocs/(\w+\.md)", link, text)
+
+
 def python_page() -> Iterator[str]:
     yield "# Python reference"
     yield MADE.format("the docstrings")
@@ -79,13 +89,13 @@ def entry(name: str, described: dict[type, str]) -> Iterator[str]:
         return
     is_class = inspect.isclass(thing)
     if name == "TrainingOptions":  # its fields are on the page of the commands
-        yield re.sub(r"\bdocs/(\w+\.md)", r"[\1](\1)", inspect.cleandoc(thing.__doc__))
+        yield with_links(inspect.cleandoc(thing.__doc__))
         return
     if not is_class or "__init__" in vars(thing) or issubclass(thing, tuple):
         yield code(wrapped(name, parameters(thing)))
     text = inspect.cleandoc(thing.__doc__ or "")
     prose = text.partition("\n\n>>> ")[0]
-    yield re.sub(r"\bdocs/(\w+\.md)", r"[\1](\1)", prose)
+    yield with_links(prose)
     if is_class:
         yield members(thing, explained=prose)
         yield from records(vars(thing).get("__annotations__", {}).values(), name, described)

@@ -15,7 +15,7 @@ jobs:
   test:
     name: ${{ matrix.name }}
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     strategy:
       fail-fast: false
       matrix:
@@ -49,7 +49,7 @@ jobs:
     name: The JAX of Colab's GPU and CPU runtimes
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
@@ -58,13 +58,17 @@ jobs:
       - run: make test CONSTRAINTS=.ci/colab-gpu.txt
 
   laptop:
-    name: The lessons learn, at size laptop
+    name: The lessons learn, at size laptop (${{ matrix.edition }})
     if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
     runs-on: ubuntu-latest
     timeout-minutes: 240
+    strategy:
+      fail-fast: false
+      matrix:
+        edition: [en, zh-TW]
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
-      - run: make test-laptop CONSTRAINTS=.ci/colab-tpu.txt
+      - run: make test-laptop EDITION=${{ matrix.edition }} CONSTRAINTS=.ci/colab-tpu.txt

@@ -35,11 +35,13 @@ def names(versions):
     return {line.split("==")[0].replace("_", "-") for line in versions}
 
 
-@pytest.mark.parametrize(("way", "lesson"), [("wheel", 0), ("zip", 2), ("git", 1)])
+@pytest.mark.parametrize(
+    ("way", "lesson"), [("wheel", "01"), ("zip", "zh-TW/03"), ("git", "zh-TW/02")]
+)
 def test_a_lesson_installs_the_course_and_changes_nothing_else_but_flax(
     machine, way, lesson, wheel, repository
 ):
-    path = sorted(repository.glob("notebooks/*.ipynb"))[lesson]
+    (path,) = repository.glob(f"notebooks/{lesson}*.ipynb")
     put_alone(machine, path, stamped=way == "git")
     if way == "wheel":
         (machine.home / wheel.name).write_bytes(b"an upload that was cut off")
@@ -54,14 +56,17 @@ def test_a_lesson_installs_the_course_and_changes_nothing_else_but_flax(
     after = machine.versions()
     assert names(before - after) == {"flax"}
     assert names(after - before) == {"flax", "hub-to-tpu", "openpyxl", "et-xmlfile"}
-    assert re.search("Size: +tiny", (machine.home / "alone.ipynb").read_text("utf-8"))
+    assert re.search(
+        "課程規模：tiny" if "zh-TW" in lesson else "Size: +tiny",
+        (machine.home / "alone.ipynb").read_text("utf-8"),
+    )
 
     machine.run("-m", "helpers", "lessons", "我的 course")
     copies = sorted(path.name for path in (machine.home / "我的 course").glob("*.ipynb"))
     assert copies == [path.name for path in find_lessons()]
     if way != "zip":
         shutil.rmtree(machine.home / "outputs", ignore_errors=True)
-        machine.run("-m", "helpers", "run", "2")
+        machine.run("-m", "helpers", "run", "2", "--edition", "zh-TW" if way == "wheel" else "en")
         assert (machine.home / "outputs/tiny/text/train.jsonl").exists()
 
 
@@ -117,12 +122,13 @@ def test_the_wheel_has_the_course_and_its_dependencies(pytestconfig, wheel):
     with zipfile.ZipFile(wheel) as archive:
         inside = set(archive.namelist())
         metadata = archive.read(next(name for name in inside if name.endswith("/METADATA")))
-    for folder in ("notebooks", "docs", "data"):
+    for folder in ("notebooks", "notebooks/zh-TW", "docs", "docs/zh-TW", "data"):
         files = (pytestconfig.rootpath / folder).glob("[!.]*.*")
         assert {f"helpers/bundled/{folder}/{path.name}" for path in files} <= inside
     assert {
         "helpers/toolbox/show/font/CourseSansTC.otf",
         "helpers/toolbox/show/font/OFL.txt",
+        "helpers/toolbox/zh-TW.po",
     } <= inside
     needs = email.message_from_bytes(metadata).get_all("Requires-Dist")
     always = {re.split("[>!]", need)[0] for need in needs if "extra" not in need}

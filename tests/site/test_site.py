@@ -1,6 +1,5 @@
 """The built site. `make test-site` builds it, and runs these in the site's own environment."""
 
-import json
 import re
 import zipfile
 from functools import cache
@@ -9,12 +8,15 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 from bs4 import BeautifulSoup
-from py_mini_racer import MiniRacer
 
 ROOT = Path(__file__).resolve().parents[2]
 SITE = ROOT / "site/html"
 PAGES = sorted(x for x in SITE.rglob("*.html") if "_static" not in x.parts)
-LESSONS = sorted(ROOT.glob("notebooks/*.ipynb"))
+LESSONS = sorted(
+    x.relative_to(ROOT)
+    for x in ROOT.glob("notebooks/**/[0-9]*.ipynb")
+    if "/." not in x.relative_to(ROOT).as_posix()
+)
 
 
 @cache
@@ -40,18 +42,20 @@ def test_every_link_leads_somewhere_and_nothing_is_loaded_from_the_network():
             assert not link.fragment or read(target).find(id=unquote(link.fragment)), (page, tag)
 
 
-@pytest.mark.parametrize("lesson", LESSONS, ids=lambda x: x.stem)
+@pytest.mark.parametrize("lesson", LESSONS, ids=str)
 def test_a_lesson_offers_its_notebook_and_the_wheel(lesson):
-    files = offered(f"notebooks/{lesson.stem}.html")
-    assert files[".ipynb"].read_bytes() == lesson.read_bytes()
+    files = offered(lesson.with_suffix(".html"))
+    assert files[".ipynb"].read_bytes() == (ROOT / lesson).read_bytes()
     assert {"course_setup.py", "helpers/gpt2.py"} < set(zipfile.ZipFile(files[".whl"]).namelist())
 
 
-@pytest.mark.parametrize("page", ["index.html", "README.zh-TW.html", "docs/install.html"])
+@pytest.mark.parametrize(
+    "page", ["index.html", "README.zh-TW.html", "docs/install.html", "docs/zh-TW/install.html"]
+)
 def test_the_first_pages_offer_the_whole_course(page):
     files = offered(page)
     names = {x.removeprefix("hub-to-tpu/") for x in zipfile.ZipFile(files[".zip"]).namelist()}
-    assert {"Makefile", "pyproject.toml", *(f"notebooks/{x.name}" for x in LESSONS)} < names
+    assert {"Makefile", "pyproject.toml", *(x.as_posix() for x in LESSONS)} < names
     assert not [x for x in names if x.startswith((".venv", ".git/", "outputs/", "site/"))]
     assert files[".whl"].name in read("docs/install.html").get_text()
 
@@ -78,71 +82,33 @@ def test_every_picture_is_described_and_can_scroll_on_a_phone():
 
 
 def test_each_page_declares_its_language():
-    languages = {page.name: read(page).html["lang"] for page in PAGES}
-    assert languages.pop("README.zh-TW.html") == "zh-Hant-TW"
-    assert set(languages.values()) == {"en"}
+    for page in PAGES:
+        is_chinese = "zh-TW" in str(page.relative_to(SITE))
+        assert read(page).html["lang"] == ("zh-Hant-TW" if is_chinese else "en")
     row = read("docs/glossary.html").select("tbody tr")[0]
     assert [x.get("lang") for x in row.select("td")[:2]] == [None, "zh-Hant-TW"]
 
 
-@pytest.fixture(scope="module")
-def search():
-    """The search page's own scripts, in the JavaScript engine that Chrome has."""
-    sources = [x["src"] for x in read("search.html").select("script[src]")]
-    with MiniRacer() as engine:
-        for source in sources[-3:]:
-            engine.eval((SITE / source).read_text("utf-8"))
-        yield lambda query: json.loads(engine.eval(f"JSON.stringify(search({json.dumps(query)}))"))
+def test_every_page_has_an_icon_and_a_switch_that_leads_back():
+    for page in PAGES:
+        assert read(page).select_one("link[rel~=icon]")
+        other = (page.parent / read(page).select_one(".switch a")["href"]).resolve()
+        assert read(other).html["lang"] != read(page).html["lang"]
+        back = (other.parent / read(other).select_one(".switch a")["href"]).resolve()
+        assert back == page or (
+            other.name == "README.zh-TW.html" and page.parent.name != "notebooks"
+        )
 
 
-@pytest.mark.parametrize(
-    ("query", "page", "among"),
-    [
-        ("out of memory", "docs/troubleshooting", 1),
-        ("OOM", "docs/troubleshooting", 1),
-        ("RESOURCE_EXHAUSTED", "docs/troubleshooting", 1),
-        ("90 minutes", "docs/teaching", 1),
-        ("how do I install on Windows", "docs/install", 1),
-        ("download the wheel", "docs/install", 1),
-        ("on_step", "docs/reference", 2),
-        ("--patience", "docs/training", 2),
-        ("resume a run", "docs/training", 3),
-        ("kv cache", "notebooks/07", 1),
-        ("tokeniz", "notebooks/03", 3),
-        ("glosary", "docs/glossary", 1),
-        ("分詞", "notebooks/03", 2),
-        ("斷詞器", "notebooks/03", 2),
-        ("記憶體不足", "notebooks/09b", 2),
-        ("記憶體不足", "docs/troubleshooting", 3),
-        ("什麼是注意力", "notebooks/04a", 3),
-        ("梯度累積", "notebooks/09b", 2),
-        ("脈動陣列", "notebooks/09a", 2),
-        ("flashattention", "notebooks/09c", 1),
-        ("ＬｏＲＡ", "notebooks/11b", 3),
-        ("mixture of experts", "notebooks/11a", 2),
-        ("災難性遺忘", "notebooks/11b", 2),
-        ("reward hacking", "notebooks/13", 2),
-        ("直接偏好最佳化", "notebooks/12", 2),
-        ("ollama", "docs/chat", 2),
-    ],
-)
-def test_a_search_leads_to_the_page_that_answers_it(search, query, page, among):
-    urls = [result["url"] for result in search(query)]
-    assert any(url.startswith(page) for url in urls[:among]), urls
+def test_a_chinese_lessons_sidebar_and_next_page_stay_in_chinese():
+    page = read("notebooks/zh-TW/03_bpe_tokenizer.html")
+    lessons = [x for x in page.select(".sidebar-tree a") if x.get_text()[0].isdigit()]
+    assert len(lessons) == 19 and not [x for x in lessons if "/" in x["href"]]
+    assert page.select_one(".next-page")["href"] == "04a_build_gpt2.html"
+    assert "下一頁" in page.select_one(".next-page").get_text()
+    assert page.select_one(".sidebar-search-container")["action"] == "../../search.zh-TW.html"
 
 
-@pytest.mark.parametrize(("query", "word"), [("donated", "donat"), ("斷詞器", "斷詞")])
-def test_a_result_has_an_excerpt_with_the_match_marked_and_links_to_its_section(
-    search, query, word
-):
-    results = search(query)
-    assert any(word in x.lower() for x, is_marked in results[0]["excerpt"] if is_marked)
-    for result in results:
-        assert 10 < sum(len(piece) for piece, _ in result["excerpt"]) < 250
-        page, _, section = result["url"].partition("#")
-        assert not section or read(page).find("section", id=section)
-
-
-@pytest.mark.parametrize("query", ["", "  ", "*", "^:~", "qqqzzz", "😀", "__proto__"])
-def test_an_odd_search_finds_nothing(search, query):
-    assert search(query) == []
+def test_no_link_is_labelled_with_a_files_name():
+    labels = [x.get_text() for page in PAGES for x in read(page).select("article a")]
+    assert len(labels) > 500 and [x for x in labels if x.endswith(".md")] == []

@@ -12,25 +12,15 @@ from sphinx.application import Sphinx
 ROOT = Path(__file__).parents[2]
 sys.path.insert(0, str(ROOT))
 
-from tools.site import downloads, pages, search  # noqa: E402
-
-CONTENTS = {
-    "Start": "docs/install docs/troubleshooting CHANGELOG README.zh-TW",
-    "Lessons": "notebooks/*",
-    "Use your own data": "docs/files docs/questions docs/documents docs/chat docs/preferences "
-    "docs/classification docs/data docs/training docs/memory docs/scaling",
-    "Look it up": "docs/reference docs/commands docs/models docs/inference docs/extending "
-    "docs/migrating docs/glossary",
-    "Understand a result": "docs/results docs/speed data/README",
-    "Teach and contribute": "docs/teaching docs/contributing",
-}
+from tools.site import downloads, navigation, pages, search  # noqa: E402
 
 project = html_title = "Hub to TPU"
 root_doc = "README"
-include_patterns = ["*.md", "notebooks/*.ipynb", "docs/*.md", "data/README.md"]
-exclude_patterns = [".*", "outputs", "site"]
+include_patterns = ["*.md", "notebooks/**.ipynb", "docs/**.md", "data/README.md"]
+exclude_patterns = [".*", "**/.*", "outputs", "site"]
 extensions = ["myst_nb", "sphinx_copybutton", "sphinx-mathjax-offline"]
 templates_path = ["templates"]
+suppress_warnings = ["toc.not_included"]  # navigation.py does that job
 
 nb_execution_mode = "off"
 nb_merge_streams = True
@@ -43,6 +33,9 @@ smartquotes = False  # they would change a --flag, or a "value", in prose
 html_theme = "furo"
 html_static_path = ["static", str(ROOT / "helpers/toolbox/show/font")]
 html_css_files = ["course.css"]
+html_js_files = ["page.js"]
+html_favicon = "static/favicon.svg"
+html_additional_pages = {"search.zh-TW": "search.html"}
 html_show_copyright = False
 html_copy_source = False
 html_use_index = False
@@ -50,22 +43,19 @@ html_use_index = False
 
 def prepare(_: Sphinx, page: str, source: list[str]) -> None:
     source[0] = re.sub(r"!\[(Open in Colab)\]\(.*?\)", r"\1", source[0])  # its picture is online
-    if page == root_doc:  # the navigation, which GitHub would show as a block of code
-        for caption, names in CONTENTS.items():
-            entries = "\n".join(names.split())
-            source[0] += (
-                f"\n```{{toctree}}\n:hidden:\n:glob:\n:caption: {caption}\n{entries}\n```\n"
-            )
 
 
-def finish_page(_: Sphinx, page: str, template: str, context: dict[str, Any], *__: object) -> None:
+def finish_page(app: Sphinx, page: str, _: str, context: dict[str, Any], *__: object) -> None:
+    navigation.add(context, page, app.env)
+    if navigation.is_chinese(page):
+        context["language"] = pages.CHINESE
     if "body" not in context:  # the search page
         return
     body = BeautifulSoup(context["body"], "html.parser")
     if page.startswith("notebooks/"):
         pages.describe_plots(body, ROOT / f"{page}.ipynb")
-    if page.endswith("zh-TW"):
-        context["language"] = pages.CHINESE
+    if navigation.is_chinese(page):
+        pages.translate_prompts(body)
     else:
         pages.mark_chinese(body)
     pages.fit_a_phone(body)
@@ -82,5 +72,5 @@ def finish_site(app: Sphinx, error: Exception | None) -> None:
 
 def setup(app: Sphinx) -> None:
     app.connect("source-read", prepare)
-    app.connect("html-page-context", finish_page)
+    app.connect("html-page-context", finish_page, priority=900)  # after the theme's
     app.connect("build-finished", finish_site)

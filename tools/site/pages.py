@@ -28,6 +28,12 @@ def mark_chinese(body: BeautifulSoup) -> None:
             part["lang"] = CHINESE
 
 
+def translate_prompts(body: BeautifulSoup) -> None:
+    for state, text in {"collapsed": "顯示環境設定的儲存格", "expanded": "隱藏這個儲存格"}.items():
+        for prompt in body.select(f"details.hide > summary .{state}"):
+            prompt.string = text
+
+
 def fit_a_phone(body: BeautifulSoup) -> None:
     # Shrunk to a phone's width, a picture's labels are too small to read. So it scrolls.
     for picture in body.select("img"):

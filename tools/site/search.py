@@ -1,24 +1,29 @@
 """The texts that `static/search.js` searches: an entry for each section of each page."""
 
 import json
-import re
 import shutil
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
 
 from bs4 import BeautifulSoup, Tag
+from opencc import OpenCC
+
+from tools.site.navigation import in_chinese, is_chinese
 
 Entry = dict[str, str]
 BLOCKS = "p, li, td, th, pre, summary, h1, h2, h3, h4"
-NOT_PROSE = ".headerlink, .downloads, .cell_output, .tag_hide-input, .math, .toctree-wrapper"
+NOT_PROSE = ".headerlink, .downloads, .cell_output, .tag_hide-input, .math, .switch"
 
 
 def write_index(site: Path, pages: Sequence[str]) -> None:
     """As a script, because a page that is opened from a disk may not fetch a file."""
     entries = [entry for page in pages for entry in _sections(site, page)]
-    _add_glossary(entries, _article(site, "docs/glossary"))
-    script = f"const SECTIONS = {json.dumps(entries, ensure_ascii=False)};"
+    sections = json.dumps(entries, ensure_ascii=False)
+    # Texts and queries are both matched in Simplified characters, so either kind finds the other.
+    convert = OpenCC("tw2s").convert
+    simplified = {x: convert(x) for x in sorted(set(sections)) if convert(x) != x}
+    script = f"const SECTIONS = {sections}, SIMPLIFIED = {json.dumps(simplified)};"
     (site / "_static/sections.js").write_text(script, "utf-8")
     engine = files("mkdocs") / "contrib/search/templates/search/lunr.js"
     shutil.copyfile(str(engine), site / "_static/lunr.js")
@@ -42,6 +47,7 @@ def _text(*parts: Tag) -> str:
 def _sections(site: Path, page: str) -> Iterator[Entry]:
     article = _article(site, page)
     title = _text(article.select("h1")[0])
+    edition = "zh-TW" if is_chinese(page) else "both" if in_chinese(page) == page else "en"
     for section in reversed(article.select("section")):  # inner ones first, so each text is in one
         section.extract()
         heading, *_ = section.select("h1, h2, h3, h4")
@@ -52,20 +58,6 @@ def _sections(site: Path, page: str) -> Iterator[Entry]:
             "heading": _text(heading.extract()),
             "text": _text(section),
             "code": _text(*code),
-            "terms": "",
+            "name": Path(page).name.replace("_", " ") if heading.name == "h1" else "",
+            "edition": edition,
         }
-
-
-def _add_glossary(entries: list[Entry], glossary: Tag) -> None:
-    """The lessons are in English. So a Chinese term leads to the section that most uses it."""
-    for row in glossary.select("tbody tr"):
-        english, chinese, *_ = (_text(cell) for cell in row.select("td"))
-        word = re.split(r" \(|,", english)[0].lower()
-        for link in row.select("a[href*='notebooks/']"):
-            lesson = str(link["href"]).removeprefix("../")
-            sections = [
-                x for x in entries if x["url"].startswith(lesson) and x["heading"] != "Recap"
-            ]
-            uses = [(x["heading"] * 5 + x["text"]).lower().count(word) for x in sections]
-            best = sections[uses.index(max(uses))] if any(uses) else sections[-1]
-            best["terms"] += f"{chinese}: {english}. "

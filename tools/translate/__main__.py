@@ -16,7 +16,7 @@ from helpers.toolbox.commands.lessons import find_lessons
 from tools.stamp import stamp_again
 from tools.translate.code import parse
 from tools.translate.edition import Edition
-from tools.translate.prose import PAGES, twin
+from tools.translate.files import PAGES, twin
 
 ROOT = Path(__file__).parents[2]
 

@@ -13,7 +13,8 @@ from tools.diagrams.kit import DIAGRAMS, Sheet
 from tools.stamp import unstamped
 from tools.translate.catalogue import Catalogue
 from tools.translate.code import translate_code
-from tools.translate.prose import EDITION, PAGES, relink, translate_page, translate_prose
+from tools.translate.files import EDITION, PAGES
+from tools.translate.prose import relink, translate_page, translate_prose
 
 SET_UP_CELLS = 1, 2
 

@@ -9,32 +9,12 @@ from pathlib import Path
 
 from tools.translate.catalogue import Catalogue
 from tools.translate.code import translate_code
+from tools.translate.files import twin
 
-EDITION = "zh-TW"
-PAGES = [
-    "README.md",
-    "docs/install.md",
-    "docs/troubleshooting.md",
-    "docs/teaching.md",
-    "docs/questions.md",
-    "docs/chat.md",
-    "docs/classification.md",
-]
 PYTHON = re.compile(r"^```python\n(.*?)^```$", re.M | re.S)
 FENCED = re.compile(r"^```.*?^```$", re.M | re.S)
 PLACEHOLDER = "<!-- python -->"
 LINK = re.compile(r"(?<=\]\()(?!\w+:)[^)\s]+(?=\))")
-
-
-def twin(file: str) -> str:
-    """Where a file of the repository is in Chinese. One that is not translated is its own twin."""
-    folder, name = posixpath.split(file)
-    if file in ("README.md", "docs/map.png"):
-        stem, suffix = posixpath.splitext(file)
-        return f"{stem}.{EDITION}{suffix}"
-    if file in PAGES or folder == "notebooks":
-        return f"{folder}/{EDITION}/{name}"
-    return "README.md" if file == f"README.{EDITION}.md" else file  # each links to the other
 
 
 def translate_prose(text: str, catalogue: Catalogue) -> str:

@@ -19,7 +19,8 @@ IN_COLAB = "https://colab.research.google.com/github/OWNER/NAME/blob/main/notebo
 def test_copied_lessons_have_no_dead_links(tmp_path):
     assert main(["lessons", str(tmp_path / "new" / "課程")]) == 0
     pages = [*tmp_path.rglob("*.ipynb"), *tmp_path.rglob("*.md")]
-    assert len(list(tmp_path.glob("new/課程/0*.ipynb"))) == 13
+    assert [len(list(tmp_path.glob(f"new/課程/{x}*.ipynb"))) for x in ("", "zh-TW/")] == [19, 19]
+    assert contents(tmp_path / "new/課程/data") == contents(helpers.sample_path(""))
     assert [link for page in pages for link in dead_links(page)] == []
 
 
@@ -45,15 +46,18 @@ def clone(pytestconfig, tmp_path, monkeypatch):
 
 
 def test_a_stamp_changes_only_the_address_and_the_badges(clone):
-    paths = sorted(clone.glob("notebooks/*.ipynb"))
+    paths = sorted(clone.glob("notebooks/**/*.ipynb"))
     before = [nbformat.read(path, 4) for path in paths]
     assert stamp.main([ADDRESS]) == 0
     for path, old in zip(paths, before, strict=True):
         new = nbformat.read(path, 4)
         assert new.cells[2:] == old.cells[2:] and new.metadata == old.metadata
         assert f'\nSOURCE = "git+{ADDRESS}@main"\n' in new.cells[1].source
-        for text in (new.cells[0].source, *(x.read_text("utf-8") for x in clone.glob("README*"))):
-            assert text.count(f"({IN_COLAB}/{path.name})") == 1
+        assert stamp.unstamped(new.cells[0].source) == stamp.unstamped(old.cells[0].source)
+        badge = f"({IN_COLAB}/{path.relative_to(clone / 'notebooks').as_posix()})"
+        readme = clone / ("README.md" if path.parent.name == "notebooks" else "README.zh-TW.md")
+        assert new.cells[0].source.count(badge) == 1
+        assert readme.read_text("utf-8").count(badge) == (path.name < "08")
 
 
 @pytest.mark.parametrize(
@@ -71,6 +75,16 @@ def test_a_second_stamp_replaces_the_first(clone, form):
     stamp.main(["https://github.com/OTHER/ONE", "--branch", "class/2027"])
     assert contents(clone) != once
     assert stamp.main([form]) == 0 and contents(clone) == once
+
+
+def test_a_lesson_that_is_made_anew_gets_the_stamp_again(clone):
+    lesson = clone / "notebooks/zh-TW/01_tpu_setup.ipynb"
+    anew = lesson.read_bytes()
+    stamp.main([ADDRESS, "--branch", "class/2027"])
+    stamped = contents(clone)
+    lesson.write_bytes(anew)
+    stamp.stamp_again()
+    assert contents(clone) == stamped
 
 
 def test_a_stamp_takes_the_branch_that_is_checked_out(clone):

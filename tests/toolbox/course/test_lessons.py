@@ -12,17 +12,37 @@ import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
 from helpers.toolbox.commands import lessons as runner
-from tests.support import FIXTURES, PROGRAMS, as_python, main, tagged, with_solutions
+from tests.support import (
+    FIXTURES,
+    PROGRAMS,
+    as_python,
+    is_chinese,
+    main,
+    said_in,
+    tagged,
+    with_solutions,
+)
+from tools.translate.catalogue import Catalogue
+from tools.translate.code import translate_code
 
 LESSONS = runner.find_lessons()
-RESUMING = runner.find_lessons(["4b", "4c", "5", "10a", "11b", "12"])
-LONG = [*RESUMING, *runner.find_lessons(["13"])]  # they train for minutes, on one device
+RESUMING = "04b", "04c", "05", "10a", "11b", "12"
+LONG = *RESUMING, "13"  # they train for minutes, on one device
+every_lesson = pytest.mark.parametrize(
+    "path",
+    [*LESSONS, *runner.find_lessons(edition="zh-TW")],
+    ids=lambda path: path.stem + "-zh-TW" * is_chinese(path),
+)
 
 
 def wrong_answers(path):
     """For each exercise but the last, which is open: code that a student might well write."""
     file = FIXTURES / "wrong_answers" / f"{path.stem}.toml"
-    return list(tomllib.loads(file.read_text("utf-8")).values())
+    exercises = list(tomllib.loads(file.read_text("utf-8")).values())
+    if is_chinese(path):  # a student would use the lesson's own keys and labels
+        catalogue = Catalogue(FIXTURES.parents[1] / f"translations/zh-TW/{path.stem}.po")
+        return [[translate_code(code, catalogue) for code in answers] for answers in exercises]
+    return exercises
 
 
 def syntax_of(path):
@@ -53,7 +73,7 @@ def as_a_student_runs_it(path):
 
 @pytest.mark.lesson
 @pytest.mark.solved
-@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
+@every_lesson
 def test_a_lesson_runs_alone_and_its_checks_take_only_right_answers(path, tmp_path):
     book = as_a_student_runs_it(path)
     if os.environ.get("ROUNDING"):
@@ -63,14 +83,19 @@ def test_a_lesson_runs_alone_and_its_checks_take_only_right_answers(path, tmp_pa
 
     outputs = [output for cell in book.cells for output in cell.get("outputs", [])]
     assert "unknown to this tokenizer" not in str(outputs)
-    assert path not in LONG or ", expect " in str(outputs)
+    assert not path.name.startswith(LONG) or said_in(path, ", expect ") in str(outputs)
     # Its training cell has run twice, and the second time found the first's work.
-    assert path not in RESUMING or "is already complete" in str(outputs)
+    assert not path.name.startswith(RESUMING) or said_in(path, "is already complete") in str(
+        outputs
+    )
     checks = tagged(book, "check")
     assert len(checks) == len(tagged(book, "exercise")) >= 6
-    assert all("Correct" in str(check.outputs) for check in checks[:-2])
+    assert all(said_in(path, "Correct") in str(check.outputs) for check in checks[:-2])
     # The last exercise is an open one, whose check shows a result.
-    assert all(check.outputs and "Not tried" not in str(check.outputs) for check in checks[-2:])
+    assert all(
+        check.outputs and said_in(path, "Not tried") not in str(check.outputs)
+        for check in checks[-2:]
+    )
 
     answers = wrong_answers(path)
     assert len(answers) == len(checks) // 2 - 1 and min(map(len, answers)) >= 2
@@ -105,7 +130,7 @@ def test_fine_tuning_at_a_tenth_of_the_rate_or_ten_times_it_runs_on_or_says_why_
     assert all(x.ename == "AssertionError" and "learning rate" in x.evalue for x in errors)
 
 
-@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
+@every_lesson
 def test_every_assertion_says_what_happened(path):
     assertions = [node for node in syntax_of(path) if isinstance(node, ast.Assert)]
     assert [ast.unparse(node) for node in assertions if not node.msg] == []
@@ -127,13 +152,14 @@ def test_a_later_lesson_repeats_the_students_own_code_unchanged(lessons, names):
     assert first == again and len(first) == len(names.split())
 
 
-@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
+@every_lesson
 def test_stored_outputs_are_from_one_clean_laptop_run(path):
     book = nbformat.read(path, as_version=4)
     code = [cell for cell in book.cells if cell.cell_type == "code"]
     outputs = [output for cell in code for output in cell.outputs]
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
-    assert re.search(r"Size: +laptop", str(code[1].outputs)) and "SAMPLE, NOT" not in str(outputs)
+    assert re.search(said_in(path, "Size: +laptop"), str(code[1].outputs))
+    assert "SAMPLE, NOT" not in str(outputs)
     assert not [o for o in outputs if o.output_type == "error" or o.get("name") == "stderr"]
     assert "widgets" not in book.metadata and "widget-view" not in str(outputs)
     assert path.stat().st_size < 600_000
@@ -142,21 +168,21 @@ def test_stored_outputs_are_from_one_clean_laptop_run(path):
     assert not re.findall(r"(?<![\w…/.~])/\w+/\S*|[A-Z]:\\\S*|~/\S*", shown), "an absolute path"
 
 
-@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
+@every_lesson
 def test_every_lesson_has_the_same_frame(path):
-    book, first = (nbformat.read(x, as_version=4) for x in (path, LESSONS[0]))
+    book, first = (nbformat.read(x, as_version=4) for x in (path, path.with_name(LESSONS[0].name)))
     install, start = (cell.source for cell in first.cells[1:3])
-    if path in LONG:
-        start = start.replace("setup(drive=False)", "setup(simulate=False, drive=False)")
-        start = start.replace("on Colab, True", "on Colab, drive=True").replace("Google ", "")
-    assert [cell.source for cell in book.cells[1:3]] == [install, start]
+    own_start, count = re.subn(" +simulate=False,.*\n", "", book.cells[2].source)
+    assert [book.cells[1].source, own_start, count] == [install, start, path.name.startswith(LONG)]
+    assert f'edition="{"zh-TW" if is_chinese(path) else "en"}"' in start
     assert (book.metadata.accelerator, book.metadata.colab) == ("TPU", {"gpuType": "V5E1"})
-    assert "**You need**" in book.cells[0].source and "**It takes**" in book.cells[0].source
+    assert all(said_in(path, x) in book.cells[0].source for x in ("**You need**", "**It takes**"))
     assert f"<!-- diagram: map_{path.stem.split('_')[0]} -->" in book.cells[0].source
-    assert path == LESSONS[-1] or LESSONS[LESSONS.index(path) + 1].name in book.cells[-1].source
+    later = [x.name for x in LESSONS if x.name > path.name]
+    assert not later or f"]({later[0]})" in book.cells[-1].source
 
 
-@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
+@every_lesson
 def test_every_lesson_has_its_pictures_exercises_and_links_and_few_helpers(path):
     cells = nbformat.read(path, as_version=4).cells
     prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
@@ -166,12 +192,9 @@ def test_every_lesson_has_its_pictures_exercises_and_links_and_few_helpers(path)
     for cell in cells:  # the site shows these in place of the plots
         plots = [x for x in cell.get("outputs", []) if "image/png" in x.get("data", {})]
         assert len(cell.metadata.get("alt", [])) == len(plots), cell.source
-    assert re.search(
-        r"lassic mistake.*## Recap.*### 1. Change it.*### 2. Build it.*### 4. Your own",
-        prose,
-        re.S,
-    )
-    assert 3 <= prose.split("## Further reading")[1].count("](https://") <= 5
+    parts = "lassic mistake.*## Recap", "### 1. Change it.*### 2. Build it.*### 4. Your own"
+    assert re.search(".*".join(said_in(path, x) for x in parts), prose, re.S)
+    assert 3 <= prose.split(said_in(path, "## Further reading"))[1].count("](https://") <= 5
     names = set(re.findall(r"helpers\.(\w+)", str([c.source for c in cells if "outputs" in c])))
     assert len(names - {"setup", "attempted", "figure"}) <= 16
 
@@ -214,6 +237,18 @@ def test_run_announces_its_plan_and_writes_executed_copies(lessons, capsys):
     assert re.search(r"about 3 min.*a model \(9 MB\).*laptoplaptop", capsys.readouterr().out, re.S)
     assert "laptoplaptop" in (lessons / "out/lessons/01_good.ipynb").read_text("utf-8")
     assert (lessons / "01_good.ipynb").read_bytes() == original
+
+
+def test_run_takes_either_edition_and_keeps_their_copies_apart(lessons, capsys):
+    book = nbformat.read(lessons / "01_good.ipynb", 4)
+    book.cells[0].source = "print('中文' * 2)"
+    (lessons / "zh-TW").mkdir()
+    nbformat.write(book, lessons / "zh-TW/01_good.ipynb")
+    assert main(["run", "1"]) == main(["run", "1", "--edition", "zh-TW"]) == 0
+    assert "tinytiny" in (lessons / "out/lessons/01_good.ipynb").read_text("utf-8")
+    assert "中文中文" in (lessons / "out/lessons/zh-TW/01_good.ipynb").read_text("utf-8")
+    assert main(["run", "notebooks/zh-TW/01_good.ipynb"]) == 1
+    assert "add --edition zh-TW" in capsys.readouterr().err
 
 
 def test_run_names_a_failing_or_unknown_lesson(lessons, capsys):

@@ -1,36 +1,54 @@
 // The site's search. lunr ranks the SECTIONS, and the browser's dictionary finds the words, since
 // Chinese has no spaces between them.
 const segmenter = new Intl.Segmenter("zh-Hant", { granularity: "word" });
-const FIELDS = { heading: 6, terms: 6, page: 1, text: 1, code: 0.3 };
+const FIELDS = { heading: 6, name: 6, page: 1, text: 1, code: 0.3 };
 const EXCERPT = 200;
 // lunr knows only English words that say nothing about a subject.
-const CHINESE_STOP_WORDS = /^(為什麼|什麼|如何|怎麼|是|的|嗎|呢)+$/;
+const CHINESE_STOP_WORDS = /^(为什么|什么|如何|怎么|是|的|吗|呢)+$/;
+const HAN = /\p{Script=Han}/gu;
 
-const plain = (text) => text.normalize("NFKC").toLowerCase();
+// Character for character, so that a place in the result is the same place in the text.
+const simplified = (text) => text.replace(HAN, (x) => SIMPLIFIED[x] ?? x).replaceAll("断词", "分词");
+const plain = (text) => simplified(text).normalize("NFKC").toLowerCase().replaceAll("-", "");
 const stem = (word) => lunr.stemmer(new lunr.Token(word)).toString();
 
 // Each word's stem, and its place in the text. A dot parts words, so `helpers.train` is two.
 function words(text) {
-  return [...segmenter.segment(text.replaceAll(".", " "))]
+  return [...segmenter.segment(simplified(text).replaceAll(".", " "))]
     .filter((part) => part.isWordLike)
     .map(({ segment, index }) => ({ stem: stem(plain(segment)), index, length: segment.length }));
 }
 
-const index = lunr(function () {
-  this.tokenizer = (text) => words(text).map((word) => new lunr.Token(word.stem));
-  this.pipeline.reset();
-  this.searchPipeline.reset();
-  for (const [name, boost] of Object.entries(FIELDS)) this.field(name, { boost });
-  SECTIONS.forEach((section, id) => this.add({ id, ...section }));
-});
+// In a text, "fine-tune" also counts as the word "finetune".
+function wordsOfText(text) {
+  const joined = [...text.matchAll(/[a-z]+(-[a-z]+)+/gi)].map(({ 0: word, index }) => ({
+    stem: stem(plain(word)),
+    index,
+    length: word.length,
+  }));
+  return [...joined, ...words(text)].sort((a, b) => a.index - b.index);
+}
+
+// An edition's index is built when it is first searched.
+const indexes = {};
+const indexOf = (edition) =>
+  (indexes[edition] ??= lunr(function () {
+    this.tokenizer = (text) => wordsOfText(text).map((word) => new lunr.Token(word.stem));
+    this.pipeline.reset();
+    this.searchPipeline.reset();
+    for (const [name, boost] of Object.entries(FIELDS)) this.field(name, { boost });
+    SECTIONS.forEach((section, id) => {
+      if ([edition, "both"].includes(section.edition)) this.add({ id, ...section });
+    });
+  }));
 
 // A piece of the section around its best match, as pairs of a text and whether it matches.
 function excerpt(section, phrase, stems) {
-  const texts = [section.text, section.terms + section.text, section.code, section.heading];
-  const hitsIn = (text) => words(text).filter((word) => stems.includes(word.stem));
+  const texts = [section.text, section.code, section.heading];
+  const hitsIn = (text) => wordsOfText(text).filter((word) => stems.includes(word.stem));
   const text =
-    texts.slice(0, 3).find((x) => plain(x).includes(phrase) && hitsIn(x).length) ??
-    texts.slice(0, 3).find((x) => hitsIn(x).length) ??
+    texts.slice(0, 2).find((x) => plain(x).includes(phrase) && hitsIn(x).length) ??
+    texts.slice(0, 2).find((x) => hitsIn(x).length) ??
     texts.find((x) => x);
   const hits = hitsIn(text);
   const middle = (hits.find((x) => plain(text.slice(x.index)).startsWith(phrase)) ?? hits[0])?.index;
@@ -38,20 +56,25 @@ function excerpt(section, phrase, stems) {
   const end = words(text).find((word) => word.index >= at + EXCERPT)?.index ?? text.length;
   const pieces = [[at ? "… " : "", false]];
   for (const hit of hits.filter((x) => x.index >= at && x.index < end)) {
+    if (hit.index < at) continue; // a part of a joined word that is marked already
     pieces.push([text.slice(at, hit.index), false], [text.substr(hit.index, hit.length), true]);
     at = hit.index + hit.length;
   }
   return [...pieces, [text.slice(at, end) + (end < text.length ? " …" : ""), false]];
 }
 
-// The best sections, at most two of a page.
-function search(query) {
+// The best sections, at most two of a page. A query in Chinese searches the Chinese edition.
+function search(typed) {
+  const query = typed.replace(/^\s*helpers\.(?=\w)/, ""); // the reference leaves that out
+  const isChinese = query.match(HAN) || document.documentElement.lang !== "en";
+  const edition = isChinese ? "zh-TW" : "en";
   const phrase = plain(query).trim().replace(/\s+/g, " ");
   const all = words(query);
   const isTelling = (word) => lunr.stopWordFilter(word) && !CHINESE_STOP_WORDS.test(word);
   const telling = all.filter((x) => isTelling(plain(query.substr(x.index, x.length))));
   const stems = [...new Set((telling.length ? telling : all).map((word) => word.stem))];
   if (!stems.length) return [];
+  const index = indexOf(edition);
   let found = index.query((q) => stems.forEach((x) => q.term(x)));
   // A word that is half typed, or misspelt.
   const roughly = (q, x) =>
@@ -66,8 +89,9 @@ function search(query) {
     const matched = Object.keys(matchData.metadata);
     const share = Math.min(1, matched.length / stems.length);
     const has = (field) => plain(section[field]).includes(phrase);
-    const together = has("heading") ? 6 : has("terms") || has("text") ? 3 : 1;
-    return { section, matched, share, score: score * together * share ** 2 };
+    const together = has("heading") ? 6 : has("text") ? 3 : 1;
+    const isThatName = query !== typed && plain(section.heading) === phrase;
+    return { section, matched, share, score: score * (isThatName ? 100 : together) * share ** 2 };
   });
   const most = Math.max(...ranked.map((x) => x.share));
   const shown = {};
@@ -83,7 +107,7 @@ function showResults(query, list, summary) {
   const make = (tag, textContent, more) =>
     Object.assign(document.createElement(tag), { textContent }, more);
   const results = search(query);
-  summary.textContent = query.trim() && !results.length ? "Nothing found. Try fewer words." : "";
+  summary.textContent = query.trim() && !results.length ? summary.dataset.nothing : "";
   list.replaceChildren(
     ...results.map(({ page, heading, url, excerpt }) => {
       const [item, text] = [make("li"), make("p")];
