@@ -83,7 +83,8 @@ WORDS = {
     "**You need**": "**先備知識**",
     "**It takes**": "**所需時間**",
     "lassic mistake.*## Recap": "常見錯誤.*## 重點回顧",
-    "### 1. Change it.*### 2. Build it.*### 4. Your own": "### 1. 改改看.*### 2. 動手做.*### 4. 自己的",
+    "### 1. Change it.*### 2. Build it": "### 1. 改改看.*### 2. 動手做",
+    "### 4. Your own": "### 4. 自己的",
     "## Further reading": "## 延伸閱讀",
 }
 

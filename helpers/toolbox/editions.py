@@ -1,6 +1,6 @@
 """The course's two editions, and the language of what the toolbox shows in a lesson.
 
-Errors, warnings, credits, the command line and the files that a run writes are English in both.
+Errors, warnings, the command line and the commands' logs are English in both.
 """
 
 from functools import cache

@@ -10,11 +10,11 @@ ROOT = Path(__file__).resolve().parents[2]
 SITE = ROOT / "site/html"
 NO_NETWORK = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
 # Whatever is wider than its box and is not code, with the text of the hint below it.
-CUT_OFF = """() => [...document.querySelectorAll("article *:not(pre, pre *, mjx-assistive-mml, mjx-assistive-mml *)")]
+CUT_OFF = """() => [...document.querySelectorAll("article *")]
   .filter((x) => x.scrollWidth > x.clientWidth + 1 && getComputedStyle(x).overflowX !== "visible")
-  .filter((x) => x.checkVisibility() && !x.querySelector("pre"))
-  .map((x) => x.nextElementSibling?.matches(".scroll-hint") && x.nextElementSibling.checkVisibility()
-    ? x.nextElementSibling.innerText : `no hint: ${x.outerHTML.slice(0, 200)}`)"""
+  .filter((x) => x.checkVisibility() && !x.closest("pre, .highlight, mjx-assistive-mml"))
+  .map((x) => [x, x.nextElementSibling])
+  .map(([x, next]) => next?.checkVisibility() ? next.innerText : x.outerHTML.slice(0, 200))"""
 
 
 @pytest.fixture(scope="module")

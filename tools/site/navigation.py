@@ -1,4 +1,4 @@
-"""The way from page to page: each edition's sidebar, its next and previous pages, and the switch."""
+"""The way from page to page: each edition's sidebar, next and previous pages, and switch."""
 
 from html import escape
 from typing import Any

@@ -2,6 +2,7 @@
 
 It adds new and changed texts to the catalogues, and names them. When they are translated, it writes
 the Chinese pages and lessons. A lesson keeps its outputs, unless what made them has changed.
+Name no lesson to update the pages, the set-up cells and the toolbox's texts too.
 """
 
 import ast
@@ -53,22 +54,22 @@ def main(names: list[str]) -> int:
         book = edition.lesson(file)
         if not edition.catalogue(lesson.stem).missing and not edition.catalogue("common").missing:
             write_lesson(book, ROOT / twin(file))
-    if names:  # only all the lessons together ask for all of the common texts
-        del edition.catalogues["common"]
-    else:
+    catalogues = [edition.catalogue(lesson.stem) for lesson in find_lessons(names)]
+    if not names:
         edition.toolbox()
         map_picture = edition.drawing("map", edition.catalogue("common")).png()
         (ROOT / twin("docs/map.png")).write_bytes(map_picture)
         for file in PAGES:
             if not edition.catalogue(Path(file).stem).missing:
                 (ROOT / twin(file)).write_text(edition.page(file), "utf-8", newline="\n")
+        catalogues = list(edition.catalogues.values())
     stamp_again()
 
-    for catalogue in edition.catalogues.values():
+    for catalogue in catalogues:
         catalogue.save()
         for text in catalogue.missing:
             print(f"To translate in {catalogue.path.relative_to(ROOT)}: {text}")
-    return any(catalogue.missing for catalogue in edition.catalogues.values())
+    return any(catalogue.missing for catalogue in catalogues)
 
 
 if __name__ == "__main__":

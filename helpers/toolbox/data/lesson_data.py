@@ -55,11 +55,13 @@ def load_drcd(size: Size) -> Corpus:
         for message in problems:
             notice(f"{message} Going on with the {' and '.join(found)} split only.")
         pooled = [paragraph for part in found.values() for paragraph in part]
-        return Corpus(pooled, f"DRCD, {' + '.join(found)} split ({CREDIT})", official=found)
+        source = gettext("DRCD, {} split ({})").format(" + ".join(found), CREDIT)
+        return Corpus(pooled, source, official=found)
     if problems:
         notice_of_sample("DRCD", str(problems[0]))
     sample = read_qa(sample_path("qa_sample.json"))
-    return Corpus(sample, "the course's small model-written sample, NOT DRCD", is_sample=True)
+    source = gettext("the course's small model-written sample, NOT DRCD")
+    return Corpus(sample, source, is_sample=True)
 
 
 def fetch_drcd(split: str) -> Path:
@@ -93,11 +95,13 @@ def load_poems(size: Size) -> Poems:
     if size.name != "tiny":
         try:
             texts = [text for path in fetch_poems() for text in _poems_in(path.read_bytes())]
-            return Poems(texts, "Complete Tang Poems (public domain; from chinese-poetry, MIT)")
+            source = gettext("Complete Tang Poems (public domain; from chinese-poetry, MIT)")
+            return Poems(texts, source)
         except CourseError as problem:
             notice_of_sample("the Tang poems", str(problem))
     sample = sample_path("poems_sample.txt").read_text("utf-8").splitlines()
-    return Poems(sample, "the course's small model-written sample, NOT Tang poems", is_sample=True)
+    source = gettext("the course's small model-written sample, NOT Tang poems")
+    return Poems(sample, source, is_sample=True)
 
 
 def fetch_poems() -> list[Path]:
@@ -119,7 +123,6 @@ def _poems_in(raw: bytes) -> list[str]:
 
 # Getting lesson 05's data: from the data folder, else from the Hub, else the course's samples.
 
-STARS = ["1 star", "2 stars", "3 stars", "4 stars", "5 stars"]
 PARAPHRASE = ["different", "paraphrase"]
 
 
@@ -172,7 +175,8 @@ class LabelledSet:
 
 def load_reviews(size: Size) -> LabelledSet:
     """Reviews with one to five stars: SST-5 at size `laptop`, and Yelp at `full`."""
-    return _load(size.classifier.review_sets, "reviews_sample.csv", STARS, size)
+    stars = [gettext("1 star"), *(gettext("{} stars").format(count) for count in range(2, 6))]
+    return _load(size.classifier.review_sets, "reviews_sample.csv", stars, size)
 
 
 def load_pairs(size: Size) -> LabelledSet:
@@ -207,7 +211,8 @@ def _load(choices: tuple[str, ...], sample: str, names: list[str], size: Size) -
         notice_of_sample(choices[0], problems[0])
     whole = _data_set(read_labelled(sample_path(sample)).data.table, names)
     train, held_out = split_by_label(whole, 0.25, seed=0)
-    return LabelledSet(train, held_out, "the course's small model-written sample", is_sample=True)
+    source = gettext("the course's small model-written sample")
+    return LabelledSet(train, held_out, source, is_sample=True)
 
 
 def _read_files(name: str) -> list[pyarrow.Table] | None:

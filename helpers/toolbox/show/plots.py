@@ -31,10 +31,14 @@ def figure(*titles: str, height: float = 3.0, width: float | None = None) -> Any
     views bring the same font.
     """
     fonts.add_to_matplotlib()
-    size = width or (6.5 if len(titles) == 1 else 9.5), height
-    _, row = plt.subplots(1, len(titles), figsize=size, dpi=90, layout="constrained", squeeze=False)
+    shape = width or (6.5 if len(titles) == 1 else 9.5), height
+    _, row = plt.subplots(
+        1, len(titles), figsize=shape, dpi=90, layout="constrained", squeeze=False
+    )
     for axes, title in zip(row[0], titles, strict=True):
-        axes.set_title(title, loc="left", fontsize=11, fontweight="bold")
+        # The Chinese font has no bold, and a title that is half bold looks like a mistake.
+        size, weight = (12, "normal") if re.search("[一-鿿]", title) else (11, "bold")
+        axes.set_title(title, loc="left", fontsize=size, fontweight=weight)
         axes.set_prop_cycle(color=PALETTE)
         axes.spines[["top", "right"]].set_visible(False)
     return row[0, 0] if len(titles) == 1 else row[0]
@@ -44,7 +48,7 @@ def plot_bars(axes: Axes, values: Mapping[str, float], unit: str, digits: int = 
     """A labelled bar for each value, from the top down."""
     bars = axes.barh(list(values), list(values.values()), color=BLUE, height=0.65)
     axes.bar_label(bars, fmt=f"{{:,.{digits}f}}", padding=3)
-    axes.set(xlabel=unit, xlim=(0, 1.12 * max(values.values())))
+    axes.set(xlabel=unit, xlim=(0, 1.12 * max(values.values()) or 1))
     axes.invert_yaxis()
 
 

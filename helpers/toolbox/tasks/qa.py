@@ -11,6 +11,7 @@ from typing import Any
 
 import helpers
 from helpers import option, toolbox
+from helpers.toolbox.editions import gettext
 from helpers.toolbox.options import BLANK_ANSWERS, BLANKS_HELP, QUESTION_FIELDS, columns_argument
 from helpers.toolbox.sizes import Size
 
@@ -181,7 +182,8 @@ def drcd_reader(course: helpers.Course) -> Path:
     def prepare(options: Options, course: helpers.Course, training: Any, _: Any) -> helpers.Job:
         return make_job(options, course, training, *corpus.split(), most_scored=100)
 
-    toolbox.say("Lesson 10a's model is not here. Training one takes a CPU 10 to 20 minutes.")
+    missing = gettext("Lesson 10a's model is not here. Training one takes a CPU 10 to 20 minutes.")
+    toolbox.say(missing)
     task = replace(TASK, prepare=prepare)
     options = Options(out=own, evaluations=1)
     if course.size.name == "tiny":

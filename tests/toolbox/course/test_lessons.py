@@ -192,7 +192,7 @@ def test_every_lesson_has_its_pictures_exercises_and_links_and_few_helpers(path)
     for cell in cells:  # the site shows these in place of the plots
         plots = [x for x in cell.get("outputs", []) if "image/png" in x.get("data", {})]
         assert len(cell.metadata.get("alt", [])) == len(plots), cell.source
-    parts = "lassic mistake.*## Recap", "### 1. Change it.*### 2. Build it.*### 4. Your own"
+    parts = "lassic mistake.*## Recap", "### 1. Change it.*### 2. Build it", "### 4. Your own"
     assert re.search(".*".join(said_in(path, x) for x in parts), prose, re.S)
     assert 3 <= prose.split(said_in(path, "## Further reading"))[1].count("](https://") <= 5
     names = set(re.findall(r"helpers\.(\w+)", str([c.source for c in cells if "outputs" in c])))
