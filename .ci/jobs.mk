@@ -37,5 +37,8 @@ old-colab-lessons:
 default-python:
 	$(RUN) lint test-real
 
+site: AS_ROOT = $(if $(filter 0,$(shell id -u)),,sudo)
 site:
+	command -v chromium || { $(AS_ROOT) apt-get update -qq && \
+		$(AS_ROOT) apt-get install -qqy --no-install-recommends chromium >/dev/null; }
 	$(RUN) test-site

@@ -9,11 +9,12 @@ from playwright.sync_api import expect, sync_playwright
 ROOT = Path(__file__).resolve().parents[2]
 SITE = ROOT / "site/html"
 NO_NETWORK = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
-# Whatever is wider than its box and is not code, with the text of the hint below it.
+# Whatever is wider than its box and is not code, with the text of the hint beside it.
 CUT_OFF = """() => [...document.querySelectorAll("article *")]
   .filter((x) => x.scrollWidth > x.clientWidth + 1 && getComputedStyle(x).overflowX !== "visible")
   .filter((x) => x.checkVisibility() && !x.closest("pre, .highlight, mjx-assistive-mml"))
-  .map((x) => [x, x.nextElementSibling])
+  .map((x) => [x, x.querySelector("table") && !x.matches(".text_html")
+    ? x.previousElementSibling : x.nextElementSibling])
   .map(([x, next]) => next?.checkVisibility() ? next.innerText : x.outerHTML.slice(0, 200))"""
 
 

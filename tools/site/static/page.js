@@ -22,7 +22,8 @@ addEventListener("DOMContentLoaded", () => {
   for (const box of document.querySelectorAll("article :is(.table-wrapper, .math-wrapper, .picture, .text_html)")) {
     const hint = Object.assign(document.createElement("div"), { textContent, hidden: true });
     hint.className = "scroll-hint";
-    box.after(hint);
+    if (box.matches(".table-wrapper")) box.before(hint); // its end may be screens away
+    else box.after(hint);
     const update = () => (hint.hidden = box.scrollWidth <= box.clientWidth + 1);
     const sizes = new ResizeObserver(update);
     [box, ...box.children].forEach((part) => sizes.observe(part));
