@@ -108,12 +108,13 @@ lint: $(VENV)/installed-dev
 
 # Nothing is resumed, or found already compiled.
 outputs: LESSONS =
-outputs: $(VENV)/installed
+outputs: $(VENV)/installed$(if $(IN_EDITION),-dev)
 	rm -rf outputs/lessons outputs/laptop/runs outputs/laptop/lesson-* \
 		outputs/laptop/*/training-checkpoints
 	COURSE_OUTPUT=outputs JAX_ENABLE_COMPILATION_CACHE=false \
 		$(BIN)/python -m helpers run $(LESSONS) --edition $(EDITION) --size laptop
 	cp outputs/lessons$(IN_EDITION)/*.ipynb notebooks$(IN_EDITION)/
+	$(if $(IN_EDITION),$(BIN)/python -m tools.translate $(LESSONS))
 
 announce: check-python
 	@test -f $(VENV)/installed || echo "After a one-time install, lessons 1 to 4 take 15 to 30 minutes \

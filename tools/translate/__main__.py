@@ -6,12 +6,15 @@ Name no lesson to update the pages, the set-up cells and the toolbox's texts too
 """
 
 import ast
+import base64
+import io
 import subprocess
 import sys
 from pathlib import Path
 
 import nbformat
 from nbformat import NotebookNode
+from PIL import Image
 
 from helpers.toolbox.commands.lessons import find_lessons
 from tools.stamp import stamp_again
@@ -33,6 +36,17 @@ def what_runs(book: NotebookNode) -> list[str]:
     return [ast.dump(tree) for tree in trees[1:]]  # the first only installs, and may be stamped
 
 
+def compress_plots(outputs: list[NotebookNode]) -> None:
+    """Without changing a pixel. Chinese labels would take lesson 4a past a notebook's 600 KB."""
+    for output in outputs:
+        if "image/png" in output.get("data", {}):
+            plot = Image.open(io.BytesIO(base64.b64decode(output.data["image/png"])))
+            if plot.mode == "RGBA" and plot.getchannel("A").getextrema() == (255, 255):
+                file = io.BytesIO()
+                plot.convert("RGB").save(file, "png", optimize=True)
+                output.data["image/png"] = base64.b64encode(file.getvalue()).decode()
+
+
 def write_lesson(book: NotebookNode, path: Path) -> None:
     stored = nbformat.read(path, as_version=4) if path.exists() else None
     if stored and what_runs(stored) == what_runs(book):
@@ -40,6 +54,7 @@ def write_lesson(book: NotebookNode, path: Path) -> None:
         for before, cell in zip(old, new, strict=True):
             cell.outputs = before.outputs
             cell.execution_count = before.execution_count
+            compress_plots(cell.outputs)
     else:
         print(f"Run it: make outputs EDITION=zh-TW LESSONS={path.name.split('_')[0]}")
     path.parent.mkdir(exist_ok=True)

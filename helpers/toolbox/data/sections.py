@@ -129,6 +129,7 @@ def _row_sections(table: Table, path: Path) -> Iterator[Section]:
     def sentences_of(row: TableRow, names: list[str], cells: list[Any]) -> list[Sentence]:
         text = _row_text(names, [_cell_text(checked_cell(table, row, x, None)) for x in cells])
         place = table.place(row).removeprefix(f"{path}, ").partition(", qas[")[0]
+        place = re.sub(r"^line (\d+)$", lambda found: _line(int(found[1])), place)
         return _at_one_place(text, place)
 
     # A header with no known name, above no number, may be the first row of a table that has none.
