@@ -20,7 +20,7 @@ TEXTS = {  # in English, and in Chinese
     "wheel": ("Download the wheel", "下載 wheel"),
     "zip": ("Download the course (zip)", "下載整套課程（ZIP）"),
     "how": ("How to run it on Colab", "如何在 Colab 上執行"),
-    "install": ("docs/install.html#colab-and-kaggle", "docs/zh-TW/install.html#colab-kaggle"),
+    "install": ("docs/install.html#colab-and-kaggle", "docs/zh-TW/install.html#colabkaggle"),
 }
 
 

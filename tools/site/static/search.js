@@ -9,7 +9,7 @@ const HAN = /\p{Script=Han}/gu;
 
 // Character for character, so that a place in the result is the same place in the text.
 const simplified = (text) => text.replace(HAN, (x) => SIMPLIFIED[x] ?? x).replaceAll("断词", "分词");
-const plain = (text) => simplified(text).normalize("NFKC").toLowerCase().replaceAll("-", "");
+const plain = (text) => simplified(text).normalize("NFKC").toLowerCase().replace(/\b-\b/g, "");
 const stem = (word) => lunr.stemmer(new lunr.Token(word)).toString();
 
 // Each word's stem, and its place in the text. A dot parts words, so `helpers.train` is two.
@@ -69,6 +69,7 @@ function search(typed) {
   const isChinese = query.match(HAN) || document.documentElement.lang !== "en";
   const edition = isChinese ? "zh-TW" : "en";
   const phrase = plain(query).trim().replace(/\s+/g, " ");
+  const anchor = phrase.replaceAll("_", "-");
   const all = words(query);
   const isTelling = (word) => lunr.stopWordFilter(word) && !CHINESE_STOP_WORDS.test(word);
   const telling = all.filter((x) => isTelling(plain(query.substr(x.index, x.length))));
@@ -89,9 +90,12 @@ function search(typed) {
     const matched = Object.keys(matchData.metadata);
     const share = Math.min(1, matched.length / stems.length);
     const has = (field) => plain(section[field]).includes(phrase);
-    const together = has("heading") ? 6 : has("text") ? 3 : 1;
-    const isThatName = query !== typed && plain(section.heading) === phrase;
-    return { section, matched, share, score: score * (isThatName ? 100 : together) * share ** 2 };
+    const together = has("heading") || has("name") ? 6 : has("text") ? 3 : 1;
+    // A page that is about the words comes before a section that is.
+    const isTitle = section.name && (has("heading") || has("name"));
+    const isThatName = query !== typed && section.url === `docs/reference.html#${anchor}`;
+    const weight = isThatName ? 100 : together * (isTitle ? 2 : 1);
+    return { section, matched, share, score: score * weight * share ** 2 };
   });
   const most = Math.max(...ranked.map((x) => x.share));
   const shown = {};
