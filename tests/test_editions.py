@@ -189,6 +189,7 @@ def test_setup_chooses_the_language_of_what_helpers_shows(capsys, request):
     request.addfinalizer(lambda: use_edition("en"))
     assert "課程規模：tiny" in repr(helpers.setup(edition="zh-TW"))
     assert not helpers.attempted(...) and "尚未作答" in capsys.readouterr().out
-    assert "Size:       tiny" in repr(helpers.setup())
+    assert "課程規模" in repr(helpers.setup())  # as `train_classifier` and `drcd_reader` call it
+    assert "Size:       tiny" in repr(helpers.setup(edition="en"))
     with pytest.raises(helpers.CourseError, match="Choose en or zh-TW"):
         helpers.setup(edition="zh")

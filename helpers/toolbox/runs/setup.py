@@ -51,7 +51,11 @@ class Course:
 
 
 def setup(
-    size: str | None = None, *, edition: str = "en", drive: bool = False, simulate: bool = True
+    size: str | None = None,
+    *,
+    edition: str | None = None,
+    drive: bool = False,
+    simulate: bool = True,
 ) -> Course:
     """Start JAX with simulated CPU devices beside any accelerator, and pick the size.
 
@@ -60,7 +64,7 @@ def setup(
     - `size`: "tiny", "laptop" or "full". By default COURSE_SIZE. Otherwise "full" on an accelerator
       that has bfloat16 and gives JAX 11 GiB, and "laptop" on anything else, such as a T4.
     - `edition`: "en" or "zh-TW", the language of the lines, labels and forms that `helpers` shows.
-      Errors and warnings are English in both.
+      It is "en" until a call chooses. Errors and warnings are English in both.
     - `drive`: on Colab, mount Google Drive and move the output folder there.
     - `simulate`: if false, there is one CPU device, whose work is done before a call returns. On a
       CPU, that trains faster.
@@ -70,7 +74,8 @@ def setup(
     'laptop'
     """
     chosen = named_size(size)
-    use_edition(edition)
+    if edition:
+        use_edition(edition)
     if drive:
         write_to_drive()
     start_jax(simulate)
