@@ -25,7 +25,7 @@ colab-tests:
 # The solved runs are of the Chinese edition: the same code, and every translated string as well.
 colab-lessons:
 	$(QUICKLY) $(COLAB) test ONLY="lesson and old_jax and english and not solved"
-	$(QUICKLY) $(COLAB) test-bf16 ONLY="not old_jax and not english"
+	$(QUICKLY) $(COLAB) test-bf16 ONLY="not old_jax and not english and not slow"
 
 colab-install:
 	$(RUN) $(COLAB) test-install

@@ -24,7 +24,8 @@ LESSONS = [f"notebooks/{path.name}" for path in find_lessons()]
 UPDATE = "run `python -m tools.translate`"
 HAN = re.compile("[一-鿿]")
 # The mainland's words for things that Taiwan calls otherwise.
-NOT_TAIWANESE = "數據|信息|默認|調用|內存|緩存|網絡|概率|優化|標量|(?<![參變整函])數組|字符|字節|打印|用戶|激活|歸一化|詞元"
+NOT_TAIWANESE = "數據|信息|默認|調用|內存|緩存|網絡|概率|優化|標量|字符|字節|打印"
+NOT_TAIWANESE += "|用戶|激活|歸一化|詞元|(?<![參變整函])數組"
 
 
 def read(file):

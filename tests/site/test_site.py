@@ -24,6 +24,11 @@ def read(page):
     return BeautifulSoup((SITE / page).read_text("utf-8"), "html.parser")
 
 
+@cache
+def ids_in(page):
+    return {x["id"] for x in read(page).select("[id]")}
+
+
 def offered(page):
     files = [(SITE / page).parent / x["href"] for x in read(page).select("article a[download]")]
     return {file.suffix: file for file in files}
@@ -39,7 +44,7 @@ def test_every_link_leads_somewhere_and_nothing_is_loaded_from_the_network():
                 continue
             target = (page.parent / unquote(link.path)).resolve() if link.path else page
             assert target.is_file(), (page.name, tag)
-            assert not link.fragment or read(target).find(id=unquote(link.fragment)), (page, tag)
+            assert not link.fragment or unquote(link.fragment) in ids_in(target), (page, tag)
 
 
 @pytest.mark.parametrize("lesson", LESSONS, ids=str)

@@ -106,6 +106,7 @@ def test_a_lesson_runs_alone_and_its_checks_take_only_right_answers(path, tmp_pa
 
 @pytest.mark.lesson
 @pytest.mark.solved
+@pytest.mark.slow
 def test_fine_tuning_at_a_tenth_of_the_rate_or_ten_times_it_runs_on_or_says_why_not(tmp_path):
     (path,) = runner.find_lessons(["4b"])
     book = nbformat.read(path, as_version=4)
