@@ -35,7 +35,8 @@ class SourcedAnswer(NamedTuple):
         if not self.text:
             return gettext("The documents hold no answer.")
         sure = gettext("(confidence {:.0%})").format(self.confidence)
-        return f"{self.text} {sure}\n{self.source}, {self.place}: {self.sentence}"
+        found = gettext("{}, {}: {}").format(self.source, self.place, self.sentence)
+        return f"{self.text} {sure}\n{found}"
 
 
 @dataclass(frozen=True)

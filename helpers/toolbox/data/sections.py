@@ -47,7 +47,7 @@ def sections_of(path: Path, reading: Reading) -> Iterator[Section]:
             texts = [WRAP_IN_CHINESE.sub("", text) for text in texts]
             yield "", list(_with_lines(texts, table.lines, 1))
         elif table.rows:
-            yield from _row_sections(with_plain_header(table), path)
+            yield from _row_sections(with_plain_header(table))
 
 
 def _sentences(paragraph: str) -> list[str]:
@@ -113,7 +113,7 @@ def _visible(node: Any) -> str:
     )
 
 
-def _row_sections(table: Table, path: Path) -> Iterator[Section]:
+def _row_sections(table: Table) -> Iterator[Section]:
     """Each row is a document. A long one is cut, and its title goes with every part."""
     header = table.header or []
     found = columns_by_name(header, TEXTS)
@@ -128,9 +128,7 @@ def _row_sections(table: Table, path: Path) -> Iterator[Section]:
 
     def sentences_of(row: TableRow, names: list[str], cells: list[Any]) -> list[Sentence]:
         text = _row_text(names, [_cell_text(checked_cell(table, row, x, None)) for x in cells])
-        place = table.place(row).removeprefix(f"{path}, ").partition(", qas[")[0]
-        place = re.sub(r"^line (\d+)$", lambda found: _line(int(found[1])), place)
-        return _at_one_place(text, place)
+        return _at_one_place(text, _row_place(table, row))
 
     # A header with no known name, above no number, may be the first row of a table that has none.
     is_surely_header = bool(found) or bool(re.search(r"\d", str(table.rows[0].cells)))
@@ -161,6 +159,13 @@ def _row_text(names: list[str], texts: list[str]) -> str:
 
 def _at_one_place(text: str, place: str) -> list[Sentence]:
     return [Sentence(sentence, place) for sentence in _sentences(text)]
+
+
+def _row_place(table: Table, row: TableRow) -> str:
+    number = row.outer or row.number
+    place = _line(number) if table.unit == "line" else gettext("row {}").format(number)
+    place += row.within.partition(", qas[")[0]  # a paragraph's place, and not its first question's
+    return gettext("sheet {}, {}").format(table.sheet, place) if table.sheet else place
 
 
 def _line(number: int) -> str:

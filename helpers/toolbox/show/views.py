@@ -136,7 +136,7 @@ def show_sourced(question: str, answer: SourcedAnswer) -> View:
         return View(f"<b>{html.escape(question)}</b> {answer}", f"{question} {answer}")
     end = answer.start + len(answer.text)
     view = show_span(answer.sentence, question, answer.start, end, answer.confidence)
-    source = html.escape(f"{answer.source}, {answer.place}")
+    source = html.escape(gettext("{}, {}").format(answer.source, answer.place))
     return View(f"{view.html}<br><i>{source}</i>", f"{question} {answer}")
 
 

@@ -177,6 +177,30 @@ def test_every_sheet_and_every_cell_of_a_workbook_is_read(tmp_path):
     assert read_documents(tmp_path).passages[-1].title == "Spring list pan"
 
 
+@pytest.mark.parametrize(
+    "edition, places",
+    [
+        ("en", ["line 2", "row 1, paragraphs[1]", "sheet line 9, row 2", "line 3"]),
+        ("zh-TW", ["第 2 行", "第 1 列, paragraphs[1]", "工作表「line 9」第 2 列", "第 3 行"]),
+    ],
+)
+def test_a_place_in_any_kind_of_file_is_in_the_editions_language(
+    tmp_path, request, edition, places
+):
+    request.addfinalizer(lambda: helpers.setup(edition="en"))
+    helpers.setup(edition=edition)
+    (tmp_path / "a.csv").write_text("Title,Count\npot,3\n", "utf-8")
+    paragraphs = [{"context": x, "qas": [{"question": "What?"}]} for x in ("A lid.", "A pot.")]
+    (tmp_path / "b.json").write_text(json.dumps({"data": [{"paragraphs": paragraphs}]}), "utf-8")
+    book = openpyxl.Workbook()
+    book.active.title = "line 9"  # the user's own words stay as they are
+    for row in ["Title", "Count"], ["pot", 4]:
+        book.active.append(row)
+    book.save(tmp_path / "c.xlsx")
+    (tmp_path / "d.txt").write_text("A lid.\n\nA red pot.\n", "utf-8")
+    assert [place for text, place in sentences_in(tmp_path) if "pot" in text] == places
+
+
 def test_a_table_without_a_header_keeps_its_first_row(tmp_path):
     (tmp_path / "a.csv").write_text("pot,3\npan,4\n", "utf-8")
     assert sentences_in(tmp_path) == [("pot; 3", "line 1"), ("pan; 4", "line 2")]

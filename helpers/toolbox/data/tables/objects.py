@@ -46,8 +46,8 @@ def object_table(source: str, unit: str, numbered: Iterable[tuple[int, Any]], **
     rows = []
     for count, (number, within, value) in enumerate(found, 1):
         fields = {spellings[name]: cell for name, cell in value.items()}
-        row = TableRow(number, [fields.get(name) for name in header])
-        rows.append(TableRow(count, row.cells, f"{unit} {number}{within}") if is_nested else row)
+        cells = [fields.get(name) for name in header]
+        rows.append(TableRow(count if is_nested else number, cells, number, within))
     return table_of(source, unit, rows, header, **more)
 
 

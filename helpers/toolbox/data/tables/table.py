@@ -35,7 +35,8 @@ class Shown(str):
 class TableRow(NamedTuple):
     number: int  # as the user's editor or spreadsheet counts it
     cells: list[Any]
-    place: str = ""  # in place of the number, for a row from deep inside a JSON file
+    outer: int = 0  # for a row from deep inside a JSON file, the line or row that holds it
+    within: str = ""  # and the way from there, such as ", paragraphs[2], qas[0]"
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,10 +51,11 @@ class Table:
     header_at: int | None = None  # the number of the row that the header was
     lines: list[str] = field(default_factory=list)  # of a text, CSV or TSV, as they are written
     separator: str = ""
+    sheet: str = ""  # its name in a workbook
     is_sheet: bool = False  # typed into a grid, so that every cell is text
 
     def place(self, row: TableRow) -> str:
-        return f"{self.source}, {row.place or f'{self.unit} {row.number}'}"
+        return f"{self.source}, {self.unit} {row.outer or row.number}{row.within}"
 
 
 def table_of(

@@ -42,10 +42,8 @@ def workbook_tables(path: Path, split: str | None, all_sheets: bool) -> list[Tab
         raise EmptyFileError(f"{path} is empty. Give a file with some rows in it.")
     names = list(sheets) if all_sheets and not split else [choose_split(names, split, str(path))]
     hint = " Merged cells and errors count as empty, as do formulas until Excel has saved the file."
-    return [
-        table_of(f"{path}, sheet {name}", "row", sheets[name], on_blanks=hint, is_sheet=True)
-        for name in names
-    ]
+    of_all = {"on_blanks": hint, "is_sheet": True}
+    return [table_of(f"{path}, sheet {x}", "row", sheets[x], sheet=x, **of_all) for x in names]
 
 
 def _rows_of(sheet: Any, path: Path) -> list[TableRow]:
